@@ -1,0 +1,163 @@
+//! Usage that drains at a steady rate: the arithmetic under both buckets and srTCM.
+//!
+//! The head is `[stamp, used | interval, drained]`: at `stamp`, `used` whole units were in use, less
+//! the fraction `drained / Drain::unit` of one. All of it is integer arithmetic with no rounding.
+//! Every rate's `unit` is close to 2^56, so the state means the same under another limit.
+
+use super::packing::{Span, pack, unpack};
+use super::{Head, Now, charged, divide_up, wide};
+use crate::Rate;
+
+const UNIT_SCALE_BITS: u32 = 56;
+
+/// A rate, scaled for [`Level`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Drain {
+    /// One unit, in the scale of `per_nanosecond`.
+    unit: u64,
+    per_nanosecond: u64,
+    /// The time that one unit takes to drain, rounded up.
+    interval: Span,
+    /// The same in 1/256 ns, rounded down.
+    fine_interval: u64,
+}
+
+impl Drain {
+    pub(super) fn new(rate: &Rate) -> Self {
+        let (count, period) = rate.ratio();
+        let (count, period) = (count.max(1), period.max(1));
+        let scale = ((1 << UNIT_SCALE_BITS) / period).min((1 << 63) / count).max(1);
+        Self {
+            unit: period * scale,
+            per_nanosecond: count * scale,
+            interval: Span::at_least(period.div_ceil(count)),
+            fine_interval: period.saturating_mul(256) / count,
+        }
+    }
+
+    /// The time that `units` take to drain.
+    #[inline(always)]
+    pub(super) fn time_for(&self, units: u64) -> u64 {
+        divide_up(wide(units, self.unit), self.per_nanosecond)
+    }
+}
+
+/// A key's usage at one time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Level<'a> {
+    drain: &'a Drain,
+    now: Now,
+    /// Not before `now.earliest`. Nothing drains until then.
+    stamp: u64,
+    pub used: u64,
+    drained: u64,
+    /// When usage charged under another rate runs out, however slow the present rate is.
+    lapses_at: u64,
+}
+
+impl<'a> Level<'a> {
+    #[inline(always)]
+    pub(super) fn open(drain: &'a Drain, head: Head, now: Now) -> Option<Self> {
+        let (used, interval) = unpack(head[1]);
+        let stamp = head[0].max(now.earliest);
+        let mut level = Self { drain, now, stamp, used: 0, drained: 0, lapses_at: u64::MAX };
+        if interval != drain.interval {
+            level.lapses_at = recovers_at(head);
+            if now.earliest >= level.lapses_at {
+                return Some(level);
+            } else if !now.is_exact() {
+                return None;
+            }
+        }
+        let drained = wide(stamp - head[0], drain.per_nanosecond)
+            + u128::from(head[2].min(drain.unit.wrapping_sub(1)));
+        if drained < wide(used, drain.unit) {
+            (level.used, level.drained) = (used, drained as u64);
+            if drained >= u128::from(drain.unit) {
+                let whole = (drained / u128::from(drain.unit.max(1))) as u64;
+                level.used -= whole;
+                level.drained = level.drained.wrapping_sub(whole.wrapping_mul(drain.unit));
+            }
+        }
+        Some(level)
+    }
+
+    /// What must drain for usage with `cost` added to come down to `target`, in the drain's scale.
+    #[inline(always)]
+    fn excess(&self, cost: u64, target: u64) -> u128 {
+        let units = self.used.saturating_add(cost).saturating_sub(target);
+        wide(units, self.drain.unit).saturating_sub(self.drained.into())
+    }
+
+    /// Whether usage with `cost` added may be down to `target` by the end of the present's span.
+    #[inline(always)]
+    pub(super) fn may_reach(&self, cost: u64, target: u64) -> bool {
+        let time = self.now.latest.saturating_sub(self.stamp);
+        self.excess(cost, target) <= wide(time, self.drain.per_nanosecond)
+    }
+
+    /// The time until usage with `cost` added is down to `target`, at the present rate.
+    #[inline(always)]
+    pub(super) fn time_to(&self, cost: u64, target: u64) -> u64 {
+        match self.excess(cost, target) {
+            0 => 0,
+            excess => divide_up(excess, self.drain.per_nanosecond)
+                .saturating_add(self.stamp - self.now.earliest),
+        }
+    }
+
+    /// `wait`, or the time until the usage lapses if that is less.
+    #[inline(always)]
+    pub(super) fn at_most_until_lapse(&self, wait: u64) -> u64 {
+        match self.lapses_at {
+            u64::MAX => wait,
+            time => wait.min(time.saturating_sub(self.now.earliest)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn reset_after(&self) -> u64 {
+        self.at_most_until_lapse(self.time_to(0, 0))
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, cost: u64) -> Head {
+        // An empty bucket stores no credit. If this one could be empty before the present's span
+        // ends, move the stamp so that it empties at the end: `cost` then drains no earlier than
+        // it truly may.
+        if self.used == 0 {
+            self.stamp = self.stamp.max(self.now.latest);
+        } else if self.may_reach(0, 0) {
+            let level = (self.excess(0, 0) >> (UNIT_SCALE_BITS - 16)) as u64;
+            let drains_in = (wide(level, self.drain.fine_interval) >> (16 + 8)) as u64;
+            self.stamp = self.stamp.max(self.now.latest.saturating_sub(drains_in));
+        }
+        self.used = charged(self.used, cost);
+        self.store()
+    }
+
+    pub(super) fn remove(&mut self, cost: u64) -> Head {
+        self.used = self.used.saturating_sub(cost);
+        if self.used == 0 {
+            self.drained = 0;
+        }
+        self.store()
+    }
+
+    #[inline(always)]
+    fn store(&mut self) -> Head {
+        self.lapses_at = u64::MAX;
+        [self.stamp, pack(self.used, self.drain.interval), self.drained]
+    }
+}
+
+/// A time by which the usage in `head` has drained under the rate that it was charged at.
+#[inline(always)]
+pub(super) fn recovers_at(head: Head) -> u64 {
+    let (used, interval) = unpack(head[1]);
+    if used == 0 {
+        return 0;
+    }
+    let drained = (wide(head[2], interval.get()) >> UNIT_SCALE_BITS) as u64;
+    head[0].saturating_add(used.saturating_mul(interval.get()).saturating_sub(drained))
+}

@@ -1,0 +1,93 @@
+//! The configuration file. Every error names the file and line, and says what to write instead.
+
+mod entries;
+mod reader;
+mod zone;
+
+use entries::Entries;
+use reader::Source;
+
+use crate::key::{KeyRules, Secret};
+pub use crate::limit::{AlgorithmName, Quota};
+use crate::{Definition, OnError, Result, Shape};
+
+/// The most zones in a configuration.
+pub const MAX_ZONES: usize = 4096;
+/// The most bytes in the name of a zone or a tier.
+pub const MAX_NAME_BYTES: usize = 64;
+
+/// Reads a list file, given its path as the configuration spells it.
+pub type ReadFile<'a> = &'a dyn Fn(&str) -> std::io::Result<String>;
+
+/// A configuration that has passed every check.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// The zones, in the order of the file.
+    pub zones: Vec<ZoneConfig>,
+}
+
+/// One zone of a [`Config`].
+#[derive(Clone, Debug)]
+pub struct ZoneConfig {
+    /// Everything but the lists.
+    pub settings: Settings,
+    entries: Entries,
+}
+
+/// A zone's settings.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Settings {
+    /// The zone's name.
+    pub name: String,
+    /// The algorithm.
+    pub algorithm: AlgorithmName,
+    /// The form of the stored state.
+    pub shape: Shape,
+    /// The zone's own limit.
+    pub quota: Quota,
+    /// The other limits, by name.
+    pub tiers: Vec<(String, Quota)>,
+    /// The name and TZif rules of the calendar's time zone, so that all processes agree on them.
+    pub timezone: Option<(String, Vec<u8>)>,
+    /// The bytes of memory, if the configuration gives them.
+    pub size: Option<u64>,
+    /// What the keys are.
+    pub keys: KeyRules,
+    /// The largest cost of a check.
+    pub max_cost: u64,
+    /// Whether the zone only reports what it would refuse.
+    pub dry_run: bool,
+    /// The answer when no decision can be had.
+    pub on_error: OnError,
+}
+
+impl Config {
+    /// Reads TOML `text`. `name` stands for it in errors.
+    pub fn parse(name: &str, text: &str, read_file: ReadFile<'_>) -> Result<Self> {
+        let source = Source { name, text };
+        let document = source.parse()?;
+        let root = source.root(&document);
+        root.allow_only(&["zones"])?;
+        let zones = match root.get("zones") {
+            Some(zones) => zones.table()?.values().collect(),
+            None => Vec::new(),
+        };
+        if zones.is_empty() {
+            return Err(root.error("no zone is defined; write [zones.api] and rate = \"100/s\""));
+        }
+        if let Some(extra) = zones.get(MAX_ZONES) {
+            return Err(extra.error(format!("too many zones; the most is {MAX_ZONES}")));
+        }
+        Ok(Self {
+            zones: zones.iter().map(|zone| zone::read(zone, read_file)).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl ZoneConfig {
+    /// The zone as it is published, with its listed keys digested under `secret`.
+    pub fn define(&self, secret: Secret) -> Result<Definition> {
+        let listings = self.entries.seal(&self.settings.keys, secret)?;
+        Ok(Definition { settings: self.settings.clone(), listings })
+    }
+}

@@ -1,0 +1,31 @@
+//! One spelling for each account name and mail address.
+
+use arrayvec::ArrayString;
+use caseless::Caseless;
+use unicode_normalization::UnicodeNormalization;
+
+/// Calls `then` with `name` trimmed and in the form of Unicode's compatibility caseless match.
+/// For a `mailbox`, a plus-tag and a dot after the domain go too.
+pub(super) fn with_folded<T>(name: &str, mailbox: bool, then: impl FnOnce(&[&str]) -> T) -> T {
+    let (mut ascii, unicode);
+    let folded: &str = match ArrayString::<320>::from(name) {
+        Ok(copy) if name.is_ascii() => {
+            ascii = copy;
+            ascii.make_ascii_lowercase();
+            &ascii
+        }
+        _ => {
+            let once = name.nfd().default_case_fold().nfkd();
+            unicode = once.default_case_fold().nfkd().collect::<String>();
+            &unicode
+        }
+    };
+    let folded = folded.trim();
+    match folded.rsplit_once('@').filter(|_| mailbox) {
+        Some((local, domain)) => {
+            let untagged = local.split('+').next().filter(|name| !name.is_empty());
+            then(&[untagged.unwrap_or(local), "@", domain.trim_end_matches('.')])
+        }
+        None => then(&[folded]),
+    }
+}

@@ -1,0 +1,328 @@
+//! From a key to the 16 bytes that stand for it in a zone.
+//!
+//! A short key is stored whole, so it cannot collide. A long or secret one becomes a 127-bit keyed
+//! SipHash digest. The top byte tells the forms apart:
+//!
+//! | Top byte | Form |
+//! |---|---|
+//! | 1 to 15 | that many bytes of text |
+//! | 17 to 31 | 16 less than that many bytes of parts, each after its length |
+//! | 36, 38 | an IPv4 network; an IPv6 network of up to 120 bits |
+//! | 128 and up | a digest |
+
+use std::fmt::Write;
+use std::hash::Hasher;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use arrayvec::{ArrayString, ArrayVec};
+use siphasher::sip128::{Hash128, Hasher128, SipHasher13};
+
+use super::fold::with_folded;
+use super::{Key, invalid};
+use crate::suggest::quoted;
+use crate::vocabulary::vocabulary;
+use crate::{Error, Result};
+
+/// What a zone stores for a key. It is never all zero.
+pub type Identity = [u64; 2];
+/// The key of a runtime directory's digests.
+pub type Secret = [u64; 2];
+
+const INLINE_BYTES: usize = 15;
+const PARTS_FORM: u64 = 16;
+const IPV4_FORM: u64 = 36;
+const IPV6_FORM: u64 = 38;
+
+vocabulary! {
+    /// What a key, or one part of it, is.
+    pub enum KeyKind ("key kind") {
+        /// Bytes, compared exactly.
+        Text = 0, "text";
+        /// An IP address, counted by its network.
+        Ip = 1, "ip";
+        /// A credential, stored only as a keyed digest.
+        Secret = 2, "secret";
+        /// A name in which case, surrounding space and Unicode form do not count.
+        Account = 3, "account";
+        /// An account name in which a plus-tag does not count either.
+        Email = 4, "email";
+    }
+}
+
+/// A zone's settings for keys.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct KeyRules {
+    /// The kind of each part. A single kind applies to any number of parts.
+    pub kinds: Vec<KeyKind>,
+    /// The leading bits of an IPv4 address that count.
+    pub ipv4_prefix: u8,
+    /// The leading bits of an IPv6 address that count.
+    pub ipv6_prefix: u8,
+}
+
+impl Default for KeyRules {
+    fn default() -> Self {
+        Self { kinds: vec![KeyKind::Text], ipv4_prefix: 32, ipv6_prefix: 64 }
+    }
+}
+
+/// Turns one zone's keys into identities.
+#[derive(Clone)]
+pub struct Identifier {
+    /// The kind of every part, if the zone has only one.
+    sole_kind: Option<KeyKind>,
+    ipv4_mask: u32,
+    ipv6_mask: u128,
+    kinds: Vec<KeyKind>,
+    secret: Secret,
+}
+
+impl Identifier {
+    /// Applies `rules`, with digests keyed by `secret`.
+    pub fn new(rules: &KeyRules, secret: Secret) -> Self {
+        Self {
+            sole_kind: rules.kinds.first().copied().filter(|_| rules.kinds.len() == 1),
+            ipv4_mask: !u32::MAX.checked_shr(rules.ipv4_prefix.into()).unwrap_or(0),
+            ipv6_mask: !u128::MAX.checked_shr(rules.ipv6_prefix.into()).unwrap_or(0),
+            kinds: rules.kinds.clone(),
+            secret,
+        }
+    }
+
+    /// The identity of `key`, and the whole address in its first `ip` part.
+    #[inline(always)]
+    pub fn identify(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
+        match (key, self.sole_kind) {
+            (Key::Text(text), Some(KeyKind::Text)) if (1..=INLINE_BYTES).contains(&text.len()) => {
+                Ok((inline(text, 0), None))
+            }
+            (Key::Ip(IpAddr::V4(address)), Some(KeyKind::Ip)) => {
+                Ok((self.ipv4(address), Some(address.into())))
+            }
+            (Key::Text(text), _) => self.identify_text(text),
+            (Key::Ip(address), _) => self.identify_any(Key::Ip(address)),
+            (other, _) => self.identify_any(other),
+        }
+    }
+
+    /// Takes its argument in registers, so that the short case need not build a `Key` in memory.
+    #[inline(never)]
+    fn identify_text(&self, text: &[u8]) -> Result<(Identity, Option<IpAddr>)> {
+        match self.sole_kind {
+            Some(kind @ (KeyKind::Text | KeyKind::Secret))
+                if text.len() <= super::MAX_KEY_BYTES =>
+            {
+                Ok((self.text(text, kind)?, None))
+            }
+            _ => self.identify_any(Key::Text(text)),
+        }
+    }
+
+    #[inline(never)]
+    fn identify_any(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
+        let parts = key.parts()?;
+        match (self.sole_kind, parts) {
+            (_, []) => Err(empty()),
+            (Some(KeyKind::Ip), &[part]) => {
+                let address = address_in(part)?;
+                Ok((self.address(address), Some(address)))
+            }
+            (Some(kind), &[part]) => {
+                let identity = self.spell(part, kind, |pieces| match pieces {
+                    [whole] => self.text(whole, kind),
+                    _ => self.pieces(pieces, kind),
+                })?;
+                Ok((identity?, None))
+            }
+            (None, _) if parts.len() != self.kinds.len() => {
+                let kinds: Vec<_> = self.kinds.iter().map(|kind| kind.as_str()).collect();
+                Err(invalid(format!(
+                    "the zone's keys have {} parts ({}), and this one has {}",
+                    kinds.len(),
+                    kinds.join(", "),
+                    parts.len()
+                )))
+            }
+            _ => self.composite(parts),
+        }
+    }
+
+    #[inline]
+    fn text(&self, text: &[u8], kind: KeyKind) -> Result<Identity> {
+        match text.len() {
+            0 => Err(empty()),
+            1..=INLINE_BYTES if kind != KeyKind::Secret => Ok(inline(text, 0)),
+            _ => Ok(digest(self.hasher(0).hash(text))),
+        }
+    }
+
+    fn pieces(&self, pieces: &[&[u8]], kind: KeyKind) -> Result<Identity> {
+        let mut bytes = Bytes::new(self.hasher(0), kind == KeyKind::Secret);
+        pieces.iter().for_each(|piece| bytes.push(piece));
+        Ok(bytes.finish(0))
+    }
+
+    #[inline(always)]
+    fn ipv4(&self, address: Ipv4Addr) -> Identity {
+        [(address.to_bits() & self.ipv4_mask).into(), IPV4_FORM << 56]
+    }
+
+    fn address(&self, address: IpAddr) -> Identity {
+        match address {
+            IpAddr::V4(address) => self.ipv4(address),
+            IpAddr::V6(address) => match address.to_bits() & self.ipv6_mask {
+                bits if bits as u8 == 0 => {
+                    [(bits >> 8) as u64, (bits >> 72) as u64 | IPV6_FORM << 56]
+                }
+                bits => digest(self.hasher(IPV6_FORM).hash(&bits.to_be_bytes())),
+            },
+        }
+    }
+
+    fn composite(&self, parts: &[Key<'_>]) -> Result<(Identity, Option<IpAddr>)> {
+        let mut bytes = Bytes::new(self.hasher(PARTS_FORM), self.kinds.contains(&KeyKind::Secret));
+        let (mut first_address, mut total) = (None, 0);
+        let mut push = |pieces: &[&[u8]]| {
+            let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+            total += length;
+            match u8::try_from(length) {
+                Ok(short) if short < u8::MAX => bytes.push(&[short]),
+                _ => bytes.push(&((length as u64) << 8 | 0xff).to_le_bytes()),
+            }
+            pieces.iter().for_each(|piece| bytes.push(piece));
+        };
+        for (index, &part) in parts.iter().enumerate() {
+            match self.sole_kind.unwrap_or_else(|| self.kinds[index]) {
+                KeyKind::Ip => {
+                    let address = address_in(part)?;
+                    first_address.get_or_insert(address);
+                    match self.network(address) {
+                        IpAddr::V4(network) => push(&[&network.octets()]),
+                        IpAddr::V6(network) => push(&[&network.octets()]),
+                    }
+                }
+                kind => self.spell(part, kind, &mut push)?,
+            }
+        }
+        if total == 0 { Err(empty()) } else { Ok((bytes.finish(PARTS_FORM), first_address)) }
+    }
+
+    /// Calls `then` with the one spelling of a part that is not of kind `ip`, in pieces.
+    fn spell<T>(
+        &self,
+        part: Key<'_>,
+        kind: KeyKind,
+        then: impl FnOnce(&[&[u8]]) -> T,
+    ) -> Result<T> {
+        Ok(match part {
+            Key::Text(text) if matches!(kind, KeyKind::Account | KeyKind::Email) => {
+                let text = str::from_utf8(text)
+                    .map_err(|_| invalid(format!("an {kind} key must be UTF-8 text")))?;
+                with_folded(text, kind == KeyKind::Email, |pieces| {
+                    then(&pieces.iter().map(|piece| piece.as_bytes()).collect::<ArrayVec<_, 3>>())
+                })
+            }
+            Key::Text(text) => then(&[text]),
+            Key::Unsigned(number) => then(&[itoa::Buffer::new().format(number).as_bytes()]),
+            Key::Signed(number) => then(&[itoa::Buffer::new().format(number).as_bytes()]),
+            Key::Ip(address) => {
+                let mut text = ArrayString::<48>::new();
+                write!(text, "{}", self.network(address.to_canonical())).expect("it is shorter");
+                then(&[text.as_bytes()])
+            }
+            Key::Parts(_) => unreachable!("Key::parts refuses nested parts"),
+        })
+    }
+
+    fn network(&self, address: IpAddr) -> IpAddr {
+        match address {
+            IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits() & self.ipv4_mask).into(),
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & self.ipv6_mask).into(),
+        }
+    }
+
+    /// Each form has a key of its own, so equal bytes in two forms do not meet.
+    #[inline]
+    fn hasher(&self, form: u64) -> SipHasher13 {
+        SipHasher13::new_with_keys(self.secret[0] ^ form, self.secret[1])
+    }
+}
+
+/// Bytes on their way to an identity: kept while they are few, hashed once they are many.
+struct Bytes {
+    pending: ArrayVec<u8, 128>,
+    hasher: SipHasher13,
+    hashed: bool,
+}
+
+impl Bytes {
+    fn new(hasher: SipHasher13, always_hashed: bool) -> Self {
+        Self { pending: ArrayVec::new(), hasher, hashed: always_hashed }
+    }
+
+    #[inline]
+    fn push(&mut self, bytes: &[u8]) {
+        if self.pending.try_extend_from_slice(bytes).is_err() {
+            self.hasher.write(&self.pending);
+            self.hasher.write(bytes);
+            self.pending.clear();
+            self.hashed = true;
+        }
+    }
+
+    fn finish(&mut self, form: u64) -> Identity {
+        if !self.hashed && self.pending.len() <= INLINE_BYTES {
+            return inline(&self.pending, form);
+        }
+        self.hasher.write(&self.pending);
+        digest(self.hasher.finish128())
+    }
+}
+
+/// Packs 1 to 15 bytes with overlapping loads, which is faster than a copy of unknown length.
+#[inline(always)]
+fn inline(bytes: &[u8], form: u64) -> Identity {
+    let length = bytes.len();
+    let top = (form + length as u64) << 56;
+    if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let rest = u64::from_le_bytes(last) >> 8 >> (8 * (INLINE_BYTES - length));
+        [u64::from_le_bytes(first), rest | top]
+    } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let word = |half| u64::from(u32::from_le_bytes(half));
+        [word(first) | word(last) << (8 * (length - 4)), top]
+    } else {
+        let byte = |at: usize| bytes.get(at).map_or(0, |&byte| u64::from(byte) << (8 * at));
+        [byte(0) | byte(1) | byte(2), top]
+    }
+}
+
+#[inline]
+fn digest(hash: Hash128) -> Identity {
+    [hash.h1, hash.h2 | 1 << 63]
+}
+
+/// The address that `part` is or spells. An IPv4-mapped address is the IPv4 one.
+fn address_in(part: Key<'_>) -> Result<IpAddr> {
+    let text = match part {
+        Key::Ip(address) => return Ok(address.to_canonical()),
+        Key::Text(text) => String::from_utf8_lossy(text.trim_ascii()),
+        _ => return Err(invalid("the zone's keys are IP addresses, and this one is a number")),
+    };
+    if text.is_empty() {
+        return Err(empty());
+    }
+    // Sockets report a link-local peer with its interface: `fe80::1%eth0`.
+    let without_interface = || text.split_once('%')?.0.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
+    let address = text.parse().ok().or_else(without_interface).ok_or_else(|| {
+        invalid(format!(
+            "the key {} is not an IP address; write one such as 192.0.2.7 or 2001:db8::7, with no port",
+            quoted(&text)
+        ))
+    })?;
+    Ok(address.to_canonical())
+}
+
+#[cold]
+fn empty() -> Error {
+    invalid("the key is empty; pass the identity to count, or a fixed word for one shared limit")
+}

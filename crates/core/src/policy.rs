@@ -1,0 +1,180 @@
+//! A zone's rules, ready to apply to a call: whose usage it is, and under which limit.
+
+use jiff::tz::TimeZone;
+
+use crate::config::Settings;
+use crate::key::{Identifier, Identity, Secret};
+use crate::limit::{AlgorithmName, Quota};
+use crate::lists::{Listing, Listings, Lists};
+use crate::{Call, Error, ErrorKind, Key, Limit, MAX_COST, Op, Reason, Result, Verdict, unknown};
+
+/// A zone as it is published to the processes that use it.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Definition {
+    /// Everything but the lists.
+    pub settings: Settings,
+    pub(crate) listings: Listings,
+}
+
+impl From<Settings> for Definition {
+    /// A zone with no lists.
+    fn from(settings: Settings) -> Self {
+        Self { settings, listings: Listings::default() }
+    }
+}
+
+/// A zone's definition, compiled.
+pub struct Policy {
+    identifier: Identifier,
+    limit: Limit,
+    lists: Option<Box<Lists>>,
+    tiers: Vec<Limit>,
+    timezone: TimeZone,
+    /// What it was compiled from.
+    pub settings: Settings,
+}
+
+/// How one call is to be decided.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    /// Whose usage it is.
+    pub identity: Identity,
+    /// The limit that applies.
+    pub limit: &'a Limit,
+    listing: Listing,
+}
+
+impl Plan<'_> {
+    /// The verdict, if a list gives it and stored state has no say.
+    #[inline(always)]
+    pub fn ruling(&self, op: Op) -> Option<Verdict> {
+        match (self.listing, op) {
+            (Listing::Exempt, Op::Check | Op::Peek | Op::Charge) => {
+                Some(Verdict::allow(Reason::Exempt, self.limit.limit()))
+            }
+            (Listing::Block, Op::Check | Op::Peek) => {
+                Some(Verdict::deny(Reason::Blocked, self.limit.limit(), Verdict::NEVER))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Policy {
+    /// Compiles `definition`, with digests keyed by `secret`.
+    pub fn new(definition: &Definition, secret: Secret) -> Result<Self> {
+        let settings = definition.settings.clone();
+        let timezone = match &settings.timezone {
+            None => TimeZone::UTC,
+            Some((name, rules)) => TimeZone::tzif(name, rules)
+                .map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?,
+        };
+        let compile = |quota| settings.shape.limit(quota, &timezone);
+        Ok(Self {
+            identifier: Identifier::new(&settings.keys, secret),
+            limit: compile(&settings.quota)?,
+            lists: Lists::new(&definition.listings),
+            tiers: settings.tiers.iter().map(|tier| compile(&tier.1)).collect::<Result<_>>()?,
+            timezone,
+            settings,
+        })
+    }
+
+    /// The zone's own limit.
+    pub fn limit(&self) -> &Limit {
+        &self.limit
+    }
+
+    /// The shortest [`Limit::refill_time`] of the zone and its tiers.
+    pub fn shortest_refill_time(&self) -> u64 {
+        self.tiers.iter().map(Limit::refill_time).fold(self.limit.refill_time(), u64::min)
+    }
+
+    /// The limit that `call` carries, if it carries one.
+    #[inline(always)]
+    pub fn own_limit(&self, call: &Call<'_>) -> Result<Option<Limit>> {
+        if call.has_own_limit() { self.compile(call).map(Some) } else { Ok(None) }
+    }
+
+    fn compile(&self, call: &Call<'_>) -> Result<Limit> {
+        let Settings { algorithm, quota, shape, .. } = &self.settings;
+        let is_bucket =
+            matches!(algorithm, AlgorithmName::TokenBucket | AlgorithmName::LeakyBucket);
+        let fault = match (call.rate, call.tier, call.capacity) {
+            (_, _, Some(_)) if !is_bucket => {
+                format!("a {algorithm} zone has no capacity; leave it out")
+            }
+            (None, ..) => "a capacity needs a rate in the same call".to_owned(),
+            (_, Some(_), _) => "a call takes a tier or a rate of its own, not both".to_owned(),
+            (Some(rate), None, capacity) => {
+                let base = match algorithm {
+                    AlgorithmName::TokenBucket => Quota::of(rate),
+                    _ => Quota { rate, ..*quota },
+                };
+                let quota = Quota { capacity: capacity.unwrap_or(base.capacity), ..base };
+                return shape.limit(&quota, &self.timezone);
+            }
+        };
+        Err(Error::argument(fault))
+    }
+
+    /// Checks the call's arguments and applies the lists. `own_limit` is from [`Self::own_limit`].
+    #[inline(always)]
+    pub fn plan<'a>(
+        &'a self,
+        key: Key<'_>,
+        call: &Call<'_>,
+        own_limit: Option<&'a Limit>,
+    ) -> Result<Plan<'a>> {
+        if call.cost > MAX_COST {
+            return Err(cost_overflows(call.cost));
+        }
+        if call.color.is_some() && self.settings.algorithm != AlgorithmName::Srtcm {
+            return Err(Error::argument("only an srtcm zone takes a color; leave it out"));
+        }
+        let (identity, address) = self.identifier.identify(key)?;
+        let listing = match &self.lists {
+            None => Listing::Unlisted,
+            Some(lists) => lists.find(identity, address),
+        };
+        let limit = match (own_limit, call.tier, listing) {
+            (Some(limit), ..) => limit,
+            (_, Some(name), _) => self.tier(name)?,
+            (.., Listing::Tier(index)) => self.tiers.get(usize::from(index)).unwrap_or(&self.limit),
+            _ => &self.limit,
+        };
+        Ok(Plan { identity, limit, listing })
+    }
+
+    /// The answer to a call when no decision can be had. A caller's mistake is still an error.
+    pub fn degrade(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Verdict> {
+        let own_limit = self.own_limit(call)?;
+        let plan = self.plan(key, call, own_limit.as_ref())?;
+        Ok(self.enforce(plan.ruling(op).unwrap_or_else(|| self.degraded(plan.limit))))
+    }
+
+    /// The verdict that `on_error` gives under `limit`.
+    pub fn degraded(&self, limit: &Limit) -> Verdict {
+        Verdict::degraded(self.settings.on_error, limit.limit())
+    }
+
+    /// `verdict` as the caller gets it.
+    #[inline(always)]
+    pub fn enforce(&self, verdict: Verdict) -> Verdict {
+        if self.settings.dry_run { verdict.unenforced() } else { verdict }
+    }
+
+    fn tier(&self, name: &str) -> Result<&Limit> {
+        let names = self.settings.tiers.iter().map(|tier| tier.0.as_str());
+        match names.clone().position(|tier| tier == name) {
+            Some(index) => Ok(&self.tiers[index]),
+            None => Err(Error::argument(unknown("tier", name, names))
+                .at(format_args!("zone {:?}", self.settings.name))),
+        }
+    }
+}
+
+#[cold]
+fn cost_overflows(cost: u64) -> Error {
+    Error::argument(format!("cost {cost} is too large; write a whole number from 0 to {MAX_COST}"))
+}

@@ -1,0 +1,68 @@
+//! What a zone counts and reports.
+
+use crate::vocabulary::vocabulary;
+use crate::{Outcome, Verdict};
+
+vocabulary! {
+    /// A running total that each zone keeps over all processes and both transports.
+    pub enum Counter ("counter") {
+        /// Checks that passed at once.
+        Allowed = 0, "allowed";
+        /// Checks that passed with a delay.
+        Delayed = 1, "delayed";
+        /// Checks that were refused.
+        Denied = 2, "denied";
+        /// Checks that a dry run let through and would have refused. They count as allowed too.
+        WouldDeny = 3, "would_deny";
+        /// Calls answered by `on_error`.
+        Degraded = 4, "degraded";
+        /// Keys evicted before they had recovered, whose usage is lost.
+        Evicted = 5, "evicted";
+    }
+}
+
+impl Counter {
+    /// The counter of a check that ended in `verdict`.
+    #[inline]
+    pub fn of(verdict: &Verdict) -> Self {
+        match verdict.outcome {
+            Outcome::Allow => Self::Allowed,
+            Outcome::Delay => Self::Delayed,
+            Outcome::Challenge | Outcome::Deny => Self::Denied,
+        }
+    }
+}
+
+/// One zone's settings, fill and counters.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct ZoneStats {
+    /// The zone's name.
+    pub name: String,
+    /// The algorithm's name.
+    pub algorithm: String,
+    /// The zone's own rate.
+    pub rate: String,
+    /// The most at once.
+    pub limit: u64,
+    /// Whether the zone only reports what it would refuse.
+    pub dry_run: bool,
+    /// The zone's size in bytes.
+    pub size: u64,
+    /// Keys held, including recovered ones whose room has not been needed yet.
+    pub keys: u64,
+    /// Keys held that have not recovered.
+    pub live_keys: u64,
+    /// Live keys that the zone holds without evicting any.
+    pub rated_keys: u64,
+    /// The most keys that the zone can hold.
+    pub max_keys: u64,
+    /// Totals, indexed by [`Counter`].
+    pub counters: Vec<u64>,
+}
+
+impl ZoneStats {
+    /// The total of one counter.
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.counters.get(counter as usize).copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,260 @@
+//! What a client sends: frames, most of which hold one or more items.
+
+use std::net::IpAddr;
+
+use arrayvec::ArrayVec;
+
+use super::{Fields, MAX_FRAME_BYTES, malformed};
+use crate::config::MAX_NAME_BYTES;
+use crate::key::MAX_KEY_PARTS;
+use crate::suggest::quoted;
+use crate::{Call, Color, Error, ErrorKind, Key, Op, Result};
+
+const FORM: u8 = 0b11;
+const TEXT: u8 = 0;
+const IP: u8 = 1;
+const PARTS: u8 = 2;
+const COST: u8 = 1 << 2;
+const MAX_DELAY: u8 = 1 << 3;
+const TIER: u8 = 1 << 4;
+const RATE: u8 = 1 << 5;
+const CAPACITY: u8 = 1 << 6;
+const COLOR: u8 = 1 << 7;
+
+/// What a frame asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameType {
+    /// One call and one reply for each item.
+    Each(Op),
+    /// One `check_all` of the items, and one reply.
+    CheckAll,
+    /// The number of the zone that the body names.
+    Open,
+    /// The statistics of the zone that the body names, or of all.
+    Stats,
+    /// Adds to a zone's count the calls that the client had to answer by `on_error`.
+    Degraded,
+}
+
+impl FrameType {
+    const OTHERS: [(u8, Self); 4] =
+        [(16, Self::CheckAll), (32, Self::Open), (33, Self::Stats), (34, Self::Degraded)];
+
+    fn code(self) -> u8 {
+        match self {
+            Self::Each(op) => op as u8,
+            _ => Self::OTHERS.iter().find(|row| row.1 == self).map_or(0, |row| row.0),
+        }
+    }
+
+    #[inline]
+    fn from_code(code: u8) -> Option<Self> {
+        let other = || Self::OTHERS.iter().find(|row| row.0 == code).map(|row| row.1);
+        Op::from_code(code).map(Self::Each).or_else(other)
+    }
+}
+
+/// One whole frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// What it asks for.
+    pub kind: FrameType,
+    /// What follows the type.
+    pub body: &'a [u8],
+}
+
+impl Frame<'_> {
+    /// The bytes of the whole frame.
+    #[inline]
+    pub fn length(&self) -> usize {
+        size_of::<u32>() + 1 + self.body.len()
+    }
+}
+
+/// The frame at the front of `input`, or `None` until all of it is there.
+#[inline]
+pub fn decode_frame(input: &[u8]) -> Result<Option<Frame<'_>>> {
+    let mut fields = Fields(input);
+    let Some(length) = fields.u32().map(|length| length as usize) else { return Ok(None) };
+    if !(1..=MAX_FRAME_BYTES).contains(&length) {
+        return Err(malformed(format!(
+            "a frame of {length} bytes is not allowed; its size is from 1 to {MAX_FRAME_BYTES}"
+        )));
+    }
+    let Some(code) = fields.u8() else { return Ok(None) };
+    let kind = FrameType::from_code(code)
+        .ok_or_else(|| malformed(format!("unknown frame type {code}")))?;
+    Ok(fields.bytes(length - 1).map(|body| Frame { kind, body }))
+}
+
+/// Appends a frame whose body `fill` writes.
+#[inline]
+pub fn encode_frame<T>(
+    out: &mut Vec<u8>,
+    kind: FrameType,
+    fill: impl FnOnce(&mut Vec<u8>) -> T,
+) -> T {
+    let start = out.len();
+    out.extend_from_slice(&[0, 0, 0, 0, kind.code()]);
+    let filled = fill(out);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    filled
+}
+
+/// Room for the parts of a decoded key.
+pub type KeyParts<'a> = ArrayVec<Key<'a>, MAX_KEY_PARTS>;
+
+/// A zone, a key and a call's arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Item<'a> {
+    /// The zone's number on this connection.
+    pub zone: u16,
+    /// The key.
+    pub key: Key<'a>,
+    /// The arguments.
+    pub call: Call<'a>,
+}
+
+/// Appends `item`, or nothing if it cannot be sent.
+#[inline]
+pub fn encode_item(out: &mut Vec<u8>, item: &Item<'_>) -> Result<()> {
+    let Call { cost, max_delay, tier, rate, capacity, color } = item.call;
+    let parts = item.key.parts()?;
+    if let Some(tier) = tier.filter(|tier| tier.len() > MAX_NAME_BYTES) {
+        return Err(Error::argument(format!("unknown tier {}; no name is so long", quoted(tier))));
+    }
+    out.extend_from_slice(&item.zone.to_le_bytes());
+    let flags_at = out.len();
+    if let [part] = parts {
+        encode_part(out, *part);
+    } else {
+        encode_form(out, PARTS, |out| parts.iter().for_each(|&part| encode_part(out, part)));
+    }
+    let mut field = |flag: u8, pieces: &[&[u8]]| {
+        out[flags_at] |= flag;
+        pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+    };
+    if cost != 1 {
+        field(COST, &[&cost.to_le_bytes()]);
+    }
+    if max_delay != 0 {
+        field(MAX_DELAY, &[&max_delay.to_le_bytes()]);
+    }
+    if let Some(tier) = tier {
+        field(TIER, &[&[tier.len() as u8], tier.as_bytes()]);
+    }
+    if let Some(rate) = rate.map(|rate| rate.to_string()) {
+        field(RATE, &[&[rate.len() as u8], rate.as_bytes()]);
+    }
+    if let Some(capacity) = capacity {
+        field(CAPACITY, &[&capacity.to_le_bytes()]);
+    }
+    if let Some(color) = color {
+        field(COLOR, &[&[color as u8]]);
+    }
+    Ok(())
+}
+
+#[inline]
+fn encode_form(out: &mut Vec<u8>, form: u8, fill: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[form, 0, 0]);
+    let start = out.len();
+    fill(out);
+    let length = (out.len() - start) as u16;
+    out[start - 2..start].copy_from_slice(&length.to_le_bytes());
+}
+
+#[inline]
+fn encode_part(out: &mut Vec<u8>, part: Key<'_>) {
+    let mut bytes = |form, bytes: &[u8]| encode_form(out, form, |out| out.extend_from_slice(bytes));
+    match part {
+        Key::Text(text) => bytes(TEXT, text),
+        Key::Ip(IpAddr::V4(address)) => bytes(IP, &address.octets()),
+        Key::Ip(IpAddr::V6(address)) => bytes(IP, &address.octets()),
+        Key::Unsigned(number) => bytes(TEXT, itoa::Buffer::new().format(number).as_bytes()),
+        Key::Signed(number) => bytes(TEXT, itoa::Buffer::new().format(number).as_bytes()),
+        Key::Parts(_) => unreachable!("Key::parts refuses nested parts"),
+    }
+}
+
+/// Takes the item at the front of `body`.
+///
+/// An error of kind [`ErrorKind::Protocol`] ends the connection. After any other, `body` is at
+/// the next item.
+#[inline(always)]
+pub fn decode_item<'a: 'b, 'b>(
+    body: &mut &'a [u8],
+    parts: &'b mut KeyParts<'a>,
+) -> Result<Item<'b>> {
+    let mut fields = Fields(body);
+    let zone = fields.u16().ok_or_else(truncated)?;
+    let (flags, key) = decode_form(&mut fields)?;
+    let call = if flags & !FORM == 0 { Ok(Call::new()) } else { decode_call(&mut fields, flags)? };
+    *body = fields.0;
+    let key = match flags & FORM {
+        PARTS => decode_parts(key, parts)?,
+        form => decode_part(form, key)?,
+    };
+    Ok(Item { zone, key, call: call? })
+}
+
+#[inline(always)]
+fn decode_form<'a>(fields: &mut Fields<'a>) -> Result<(u8, &'a [u8])> {
+    let mut read = || {
+        let (form, length) = (fields.u8()?, fields.u16()?);
+        Some((form, fields.bytes(length.into())?))
+    };
+    read().ok_or_else(truncated)
+}
+
+#[inline(always)]
+fn decode_part(form: u8, bytes: &[u8]) -> Result<Key<'_>> {
+    match (form, <[u8; 4]>::try_from(bytes), <[u8; 16]>::try_from(bytes)) {
+        (TEXT, ..) => Ok(Key::Text(bytes)),
+        (IP, Ok(octets), _) => Ok(Key::Ip(octets.into())),
+        (IP, _, Ok(octets)) => Ok(Key::Ip(octets.into())),
+        (IP, ..) => Err(malformed("an address is 4 or 16 bytes")),
+        _ => Err(malformed(format!("unknown key form {form}"))),
+    }
+}
+
+fn decode_parts<'a: 'b, 'b>(bytes: &'a [u8], parts: &'b mut KeyParts<'a>) -> Result<Key<'b>> {
+    let mut fields = Fields(bytes);
+    parts.clear();
+    while !fields.0.is_empty() {
+        let (form, bytes) = decode_form(&mut fields)?;
+        parts.try_push(decode_part(form, bytes)?).map_err(|_| {
+            Error::new(ErrorKind::InvalidKey, format!("the key has over {MAX_KEY_PARTS} parts"))
+        })?;
+    }
+    Ok(Key::Parts(parts))
+}
+
+/// The outer error is a broken frame; the inner one is a wrong argument.
+fn decode_call<'a>(fields: &mut Fields<'a>, flags: u8) -> Result<Result<Call<'a>>> {
+    let mut number =
+        |flag| (flags & flag != 0).then(|| fields.u64().ok_or_else(truncated)).transpose();
+    let (cost, max_delay) = (number(COST)?.unwrap_or(1), number(MAX_DELAY)?.unwrap_or(0));
+    let mut text = || {
+        let bytes =
+            fields.u8().and_then(|length| fields.bytes(length.into())).ok_or_else(truncated)?;
+        str::from_utf8(bytes).map_err(|_| malformed("a tier or a rate is not UTF-8"))
+    };
+    let tier = (flags & TIER != 0).then(&mut text).transpose()?;
+    let rate = (flags & RATE != 0).then(&mut text).transpose()?;
+    let capacity =
+        (flags & CAPACITY != 0).then(|| fields.u64().ok_or_else(truncated)).transpose()?;
+    let color = || {
+        let code = fields.u8().ok_or_else(truncated)?;
+        Color::from_code(code).ok_or_else(|| malformed(format!("unknown color {code}")))
+    };
+    let color = (flags & COLOR != 0).then(color).transpose()?;
+    let rate = rate.map(str::parse).transpose();
+    Ok(rate.map(|rate| Call { cost, max_delay, tier, rate, capacity, color }))
+}
+
+#[cold]
+fn truncated() -> Error {
+    malformed("an item runs past the end of its frame")
+}
