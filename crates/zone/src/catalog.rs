@@ -1,0 +1,94 @@
+//! The catalog: which zones exist, their definitions, and where their state is.
+//!
+//! A catalog never changes. A new one is appended to the control file and takes effect with one
+//! store, so a worker follows it without opening anything.
+
+use ratezone_core::Definition;
+use ratezone_core::key::Secret;
+
+use crate::table::Geometry;
+
+/// Who defined a zone, and so who may change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub enum Origin {
+    /// The daemon's configuration. Zones that leave it are removed.
+    Daemon,
+    /// A process in embedded mode. Such zones are added or changed, and never removed.
+    Embedded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) struct TableFile {
+    pub id: u32,
+    pub geometry: Geometry,
+}
+
+impl TableFile {
+    pub(crate) fn name(&self, zone: &str) -> String {
+        format!("ratezone.{zone}.{}.zone", self.id)
+    }
+
+    /// Whether a file called `name` is some table's. The directory may hold other things.
+    pub(crate) fn is_name(name: &str) -> bool {
+        name.starts_with("ratezone.") && name.ends_with(".zone")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) struct Listing {
+    pub definition: Definition,
+    pub origin: Origin,
+    pub table: TableFile,
+    /// The table that entries are still moving out of, during a resize.
+    pub previous: Option<TableFile>,
+    /// Where the zone's counters are in the control file.
+    pub counters_at: u64,
+}
+
+impl Listing {
+    pub(crate) fn name(&self) -> &str {
+        &self.definition.settings.name
+    }
+
+    pub(crate) fn tables(&self) -> impl Iterator<Item = TableFile> {
+        std::iter::once(self.table).chain(self.previous)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) struct Catalog {
+    /// Keys the digests. It outlives every table.
+    pub digest_secret: Secret,
+    /// Seeds the placement of keys, which timing could reveal.
+    pub placement_seed: Secret,
+    /// Steady time minus the monotonic clock of the first time namespace; `None` for a manual clock.
+    pub clock_offset: Option<u64>,
+    /// The boot that `clock_offset` belongs to.
+    pub boot_id: Option<String>,
+    /// Whether every call is to be answered as degraded, for users' tests.
+    pub forced_degraded: bool,
+    /// The greatest table id so far.
+    pub newest_table: u32,
+    pub zones: Vec<Listing>,
+}
+
+impl Catalog {
+    pub(crate) const MAX_BYTES: usize = 1 << 30;
+
+    fn format() -> impl bincode::config::Config {
+        bincode::config::standard().with_limit::<{ Self::MAX_BYTES }>()
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        bincode::encode_to_vec(self, Self::format()).expect("plain data encodes into a Vec")
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        bincode::decode_from_slice(bytes, Self::format()).ok().map(|decoded| decoded.0)
+    }
+
+    /// Whether the clock's offset was set before the last reboot.
+    pub(crate) fn is_of_another_boot(&self, boot_id: Option<&str>) -> bool {
+        self.boot_id.as_deref().zip(boot_id).is_some_and(|(then, now)| then != now)
+    }
+}

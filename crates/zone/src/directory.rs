@@ -1,0 +1,102 @@
+//! The runtime directory, which holds the socket, the control file and the zone files.
+
+use std::fs::{DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use ratezone_core::{Error, ErrorKind, Result};
+
+/// The daemon's socket.
+pub const SOCKET: &str = "ratezone.sock";
+/// The mode of the socket and the files. The directory's own mode decides who reaches them.
+pub const FILE_MODE: u32 = 0o660;
+
+pub(crate) const CONTROL: &str = "ratezone.control";
+
+const SYSTEM_DIRECTORY: &str = "/run/ratezone";
+
+/// Finds the runtime directory: `argument`, else `RATEZONE_DIR`, else `/run/ratezone` if it
+/// exists, else `/dev/shm/ratezone-UID`.
+///
+/// The last does not depend on the environment, so that a shell, cron and a service agree on it.
+pub fn locate(argument: Option<&Path>) -> Result<PathBuf> {
+    let from_environment = std::env::var_os("RATEZONE_DIR").filter(|value| !value.is_empty());
+    if let Some(path) = argument.map(Path::to_owned).or(from_environment.map(PathBuf::from)) {
+        // A worker may change its working directory later.
+        return std::path::absolute(&path)
+            .map_err(|error| Error::io(format_args!("{path:?}"), error));
+    }
+    if Path::new(SYSTEM_DIRECTORY)
+        .try_exists()
+        .map_err(|error| Error::io(SYSTEM_DIRECTORY, error))?
+    {
+        return Ok(SYSTEM_DIRECTORY.into());
+    }
+    let path = per_user();
+    check_ownership(&path)?;
+    Ok(path)
+}
+
+fn per_user() -> PathBuf {
+    format!("/dev/shm/ratezone-{}", rustix::process::geteuid().as_raw()).into()
+}
+
+/// Anyone may create a name in `/dev/shm`, so the per-user directory is trusted only if it is ours.
+fn check_ownership(path: &Path) -> Result<()> {
+    let is_ours = |found: std::fs::Metadata| {
+        found.is_dir()
+            && found.uid() == rustix::process::geteuid().as_raw()
+            && found.mode() & 0o002 == 0
+    };
+    if path == per_user() && path.symlink_metadata().is_ok_and(|found| !is_ours(found)) {
+        let message = format!(
+            "{} is not a directory private to this user; remove it, or set RATEZONE_DIR",
+            path.display()
+        );
+        return Err(Error::new(ErrorKind::PermissionDenied, message));
+    }
+    Ok(())
+}
+
+/// Creates the directory, private to this user, unless it exists.
+pub fn create(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.map_err(|error| Error::io(format_args!("cannot create {}", path.display()), error))?;
+    check_ownership(path)
+}
+
+/// The error of failing to reach `file` in `directory`, with the remedy.
+pub fn unreachable(directory: &Path, file: &str, error: io::Error) -> Error {
+    let place = directory.display();
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Error::new(
+            ErrorKind::NoDaemon,
+            format!(
+                "no daemon is running in {place}; start ratezoned, or set RATEZONE_DIR to its runtime directory"
+            ),
+        ),
+        io::ErrorKind::PermissionDenied => Error::new(
+            ErrorKind::PermissionDenied,
+            format!("permission denied for {place}/{file}; run as its owner, or join its group"),
+        ),
+        _ => Error::io(format_args!("{place}/{file}"), error),
+    }
+}
+
+pub(crate) fn open_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path)
+}
+
+/// Creates an empty file in place of any that is there. Processes that map the old one keep it.
+pub(crate) fn create_file(path: &Path) -> io::Result<File> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let file =
+        File::options().read(true).write(true).create_new(true).mode(FILE_MODE).open(path)?;
+    // The umask would take the group's write permission.
+    file.set_permissions(Permissions::from_mode(FILE_MODE))?;
+    Ok(file)
+}

@@ -1,0 +1,169 @@
+//! Finding room for a new key.
+//!
+//! An empty slot comes first, then a recovered entry, whose loss changes no decision. If both of
+//! the key's sets are full of live entries, the least recently used of the lowest standing goes.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use ratezone_core::Shape;
+use ratezone_core::algorithm::{Now, Step};
+
+use crate::lock::Word;
+use crate::memory::ways_tagged;
+use crate::table::{Blocker, EMPTY, Entry, Place, Set, Table, Target, WAYS};
+
+/// A key stays in its first set while that has this much room, so most lookups read one set.
+/// With less it takes the emptier of the two, which keeps any set from filling.
+const SPARE: u32 = if cfg!(loom) { 1 } else { 5 };
+
+/// An entry's standing, and when it was last used.
+///
+/// Time here is the count of insertions through the gate of the entry's set. That orders uses as
+/// finely as eviction can matter, under any clock, and a refusal need not write while it stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark(pub u32);
+
+impl Mark {
+    /// The key has nothing left: its next call would be refused.
+    const SPENT: u32 = 1 << 16;
+    /// The key has been refused since it was last as good as new.
+    const REFUSED: u32 = 1 << 17;
+
+    /// The mark of an entry in `set` that had this one before `step`.
+    #[inline(always)]
+    pub(crate) fn after(self, step: &Step, set: &Set) -> Self {
+        let refused = !step.was_new && (!step.verdict.allowed() || self.0 & Self::REFUSED != 0);
+        let standing = if refused { Self::REFUSED } else { u32::from(step.spent) * Self::SPENT };
+        Self(standing).moved_to(set)
+    }
+
+    /// The same standing, used just now in `set`.
+    #[inline(always)]
+    pub(crate) fn moved_to(self, set: &Set) -> Self {
+        Self(self.0 & !0xffff | u32::from(set.gate.read().writes()))
+    }
+
+    /// The least is evicted first.
+    fn rank(self, set_time: u16) -> u32 {
+        self.0 & (Self::SPENT | Self::REFUSED) | u32::from(!set_time.wrapping_sub(self.0 as u16))
+    }
+}
+
+impl Entry<'_> {
+    #[inline(always)]
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(self.slot.mark.load(Relaxed))
+    }
+
+    /// Notes a use of the entry. Refusals on several cores leave its cache line shared.
+    #[inline(always)]
+    pub(crate) fn touch(&self, step: &Step) {
+        let before = self.mark();
+        let mark = before.after(step, self.set);
+        if mark != before {
+            self.slot.mark.store(mark.0, Relaxed);
+        }
+    }
+}
+
+/// A slot that a new key may take, if it is still at `version`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vacancy {
+    pub index: usize,
+    pub version: Word,
+    /// 0 if it is empty, 1 if its entry has recovered, and more by the entry's mark.
+    rank: u32,
+}
+
+impl Vacancy {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rank == 0
+    }
+
+    /// Whether taking it forgets usage.
+    pub(crate) fn loses_state(&self) -> bool {
+        self.rank > 1
+    }
+}
+
+/// The search for one key's slot.
+pub(crate) struct Search<'a, F> {
+    pub table: &'a Table,
+    pub shape: &'a Shape,
+    pub place: Place,
+    pub now: Now,
+    /// Says which slots the caller's transaction already uses.
+    pub is_taken: F,
+}
+
+impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
+    /// The best slot, or one of the locks in the way if every slot is held.
+    pub(crate) fn run(&self) -> Result<Vacancy, Blocker<'a>> {
+        let sets = [self.table.first_set(&self.place), self.table.second_set(&self.place)];
+        if let Some(vacancy) = self.in_roomy_set(sets) {
+            return Ok(vacancy);
+        }
+        let (first_room, first) = self.scan(sets[0], SPARE);
+        let best = match first {
+            Some(vacancy) if first_room >= SPARE => Some(vacancy),
+            _ => match self.scan(sets[1], first_room + 1) {
+                (room, second) if room > first_room => second,
+                (_, second) if first_room == 0 => {
+                    first.into_iter().chain(second).min_by_key(|v| v.rank)
+                }
+                _ => first,
+            },
+        };
+        best.ok_or_else(|| {
+            let entry = self.table.entry(sets[0], self.place.home_way());
+            self.table.blocker(Target::Slot(entry.index), entry.version)
+        })
+    }
+
+    /// An empty slot, by the tags alone, while the zone is still filling.
+    fn in_roomy_set(&self, sets: [usize; 2]) -> Option<Vacancy> {
+        let empty_ways = |set: usize| (ways_tagged(&self.table.sets[set], EMPTY), set);
+        let mut best = empty_ways(sets[0]);
+        if best.0.count_ones() < SPARE {
+            let second = empty_ways(sets[1]);
+            best = if second.0.count_ones() > best.0.count_ones() { second } else { best };
+        }
+        let ((ways, set), home) = (best, self.place.home_way());
+        if ways.count_ones() < SPARE.min(3) {
+            return None;
+        }
+        let way = (ways.rotate_right(home as u32).trailing_zeros() as usize + home) % 32;
+        self.consider(set, way, 0).filter(Vacancy::is_empty)
+    }
+
+    /// Counts the set's empty and recovered slots, up to `enough`, and finds the best seen.
+    fn scan(&self, set: usize, enough: u32) -> (u32, Option<Vacancy>) {
+        let (mut room, mut best) = (0, None::<Vacancy>);
+        let (home, set_time) = (self.place.home_way(), self.table.sets[set].gate.read().writes());
+        for way in (home..WAYS).chain(0..home) {
+            let Some(vacancy) = self.consider(set, way, set_time) else { continue };
+            if best.is_none_or(|best| vacancy.rank < best.rank) {
+                best = Some(vacancy);
+            }
+            room += u32::from(!vacancy.loses_state());
+            if room == enough {
+                break;
+            }
+        }
+        (room, best)
+    }
+
+    #[inline(always)]
+    fn consider(&self, set: usize, way: usize, set_time: u16) -> Option<Vacancy> {
+        let entry = self.table.entry(set, way);
+        let rank = if entry.set.tags[way].load(Relaxed) == EMPTY {
+            0
+        } else if self.shape.has_recovered(entry.head, self.now) {
+            1
+        } else {
+            2 + entry.mark().rank(set_time)
+        };
+        let usable = !entry.version.is_held() && !(self.is_taken)(entry.index);
+        usable.then_some(Vacancy { index: entry.index, version: entry.version, rank })
+    }
+}

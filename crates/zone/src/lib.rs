@@ -1,0 +1,46 @@
+//! Zones in shared memory, behind a safe API.
+//!
+//! A [`Store`] is a runtime directory, opened. Each thread decides through a [`Worker`] of its own.
+//! [`publish`] creates the zones or brings them in line with a configuration.
+//!
+//! Any process may die or stop at any instruction, and mapped bytes are input: no value in them
+//! may make this crate panic, loop for ever or touch memory outside a mapping. `unsafe` is confined
+//! to `memory`, `presence` and `clock`.
+
+#[cfg(feature = "fault-injection")]
+mod audit;
+mod catalog;
+mod clock;
+mod control;
+pub mod crash;
+mod decide;
+pub mod directory;
+mod evict;
+mod journal;
+mod lock;
+mod memory;
+mod migrate;
+#[cfg(all(test, loom))]
+mod model;
+mod presence;
+mod publish;
+mod store;
+mod table;
+mod transaction;
+mod wait;
+mod worker;
+mod zone;
+
+pub use catalog::Origin;
+pub use decide::{Prepared, Timing};
+pub use presence::ForkWitness;
+pub use publish::{Publisher, publish};
+pub use store::Store;
+pub use table::Geometry;
+pub use transaction::Progress;
+pub use wait::Patience;
+pub use worker::Worker;
+pub use zone::Zone;
+
+/// The version of everything in the zone files and the control file.
+const LAYOUT_VERSION: u64 = 1;

@@ -1,0 +1,154 @@
+//! Resizing: moving entries from a zone's previous table to its new one, under load.
+//!
+//! Before a key is used in the new table, its gate in the previous one is sealed and its entry, if
+//! any, is moved in one transaction. A worker still on the old catalog either charges the entry
+//! before it moves, or misses it, meets the seal, and follows. So no charge is lost, and a key is
+//! never in both tables.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use ratezone_core::algorithm::{Log, Write};
+use ratezone_core::{Counter, Error, ErrorKind, Result};
+
+use crate::evict::Search;
+use crate::journal::{Change, Tenant};
+use crate::lock::Word;
+use crate::table::{self, EMPTY, Entry, Lookup, Place, Table, Target, WAYS, load};
+use crate::transaction::Setback;
+use crate::wait::Obstacle;
+use crate::{Patience, Worker, Zone, crash};
+
+type Attempt<'a> = std::result::Result<(), Setback<'a>>;
+
+fn seal(table: &Table, set: usize) -> Attempt<'_> {
+    let gate = &table.sets[set].gate;
+    match gate.read() {
+        Word::SEALED => Ok(()),
+        word if word.is_held() => Err(Setback::Blocked(table.blocker(Target::Gate(set), word))),
+        word => gate.replace(word, Word::SEALED).then_some(()).ok_or(Setback::Conflict),
+    }
+}
+
+impl Worker {
+    /// Makes sure that the key at `place` is not in `previous`, and never will be again.
+    pub(crate) fn bring_over<'a>(
+        &mut self,
+        zone: &'a Zone,
+        previous: &'a Table,
+        place: &Place,
+        lane: u16,
+    ) -> Attempt<'a> {
+        seal(previous, previous.first_set(place))?;
+        crash::point("sealed");
+        match previous.find(place) {
+            Lookup::Found(entry) => self.move_entry(zone, previous, entry, lane),
+            Lookup::Absent(_) => Ok(()),
+            Lookup::Blocked(blocker) => Err(Setback::Blocked(blocker)),
+        }
+    }
+
+    fn move_entry<'a>(
+        &mut self,
+        zone: &'a Zone,
+        previous: &'a Table,
+        entry: Entry<'a>,
+        lane: u16,
+    ) -> Attempt<'a> {
+        let (table, shape, now) = (&zone.table, &zone.policy.settings.shape, self.now());
+        let place = table.place(load(&entry.slot.identity));
+        let empty = |table, index, version| {
+            Change::slot(table, index, version, Write::default()).for_tenant(Tenant::NOBODY)
+        };
+        let leave = empty(previous, entry.index, entry.version);
+        let commit = |changes: &mut [Change<'_>], when_locked: &dyn Fn()| {
+            self.lane(lane)
+                .commit(lane, changes, when_locked)
+                .then_some(())
+                .ok_or(Setback::Conflict)
+        };
+        if shape.has_recovered(entry.head, now) {
+            return commit(&mut [leave], &|| ());
+        }
+        let gate = match table.find(&place) {
+            Lookup::Absent(Word::SEALED) => return Err(Setback::Sealed),
+            Lookup::Absent(gate) => Change::gate(table, table.first_set(&place), gate),
+            // Someone has moved it since it was read, and this fails; or the old table is damaged.
+            Lookup::Found(_) => return commit(&mut [leave], &|| ()),
+            Lookup::Blocked(blocker) => return Err(Setback::Blocked(blocker)),
+        };
+        let search = Search { table, shape, place, now, is_taken: |_| false };
+        let vacancy = search.run().map_err(Setback::Blocked)?;
+        let mut version = vacancy.version;
+        // Records are too many to journal. They are written before the commit, which only an
+        // empty slot can bear.
+        if !vacancy.is_empty() {
+            let count_loss = || zone.count(lane, Counter::Evicted, vacancy.loses_state().into());
+            commit(&mut [empty(table, vacancy.index, version)], &count_loss)?;
+            version = version.next();
+        }
+        let (from, to) = (previous.records_per_slot, table.records_per_slot);
+        let (head, records) = match shape.is_ring() {
+            true => Log::repack(entry.head, previous.records(entry.index), from as u32, to as u32),
+            false => (entry.head, (0..to).map(previous.records(entry.index)).collect()),
+        };
+        let copy_records = || {
+            let words = (0..to).filter_map(|at| table.record(vacancy.index, at));
+            words.zip(&records).for_each(|(words, record)| table::store(words, *record));
+        };
+        let mark = entry.mark().moved_to(&table.sets[vacancy.index / WAYS]);
+        let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
+        let arrive = Change::slot(table, vacancy.index, version, Write { head, record: None });
+        commit(&mut [leave, arrive.for_tenant(tenant), gate], &copy_records)?;
+        crash::point("moved");
+        Ok(())
+    }
+
+    /// Empties the previous table of `zone` for good.
+    pub(crate) fn drain_previous(&mut self, zone: &Zone) -> Result<()> {
+        let Some(previous) = &zone.previous else { return Ok(()) };
+        // Every gate first: a key may enter its second set through the gate of its first.
+        for set in 0..previous.sets.len() {
+            self.insist(|_, _| seal(previous, set))?;
+        }
+        for (set, way) in (0..previous.slots.len()).map(|index| (index / WAYS, index % WAYS)) {
+            self.insist(|worker, lane| {
+                let entry = previous.entry(set, way);
+                if entry.version.is_held() {
+                    Err(Setback::Blocked(
+                        previous.blocker(Target::Slot(entry.index), entry.version),
+                    ))
+                } else if entry.set.tags[way].load(Relaxed) == EMPTY {
+                    Ok(())
+                } else {
+                    worker.move_entry(zone, previous, entry, lane)
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Repeats `attempt` until it succeeds, or a stopped process is in its way.
+    fn insist<'a>(&mut self, attempt: impl Fn(&mut Self, u16) -> Attempt<'a>) -> Result<()> {
+        let mut patience = Patience::default();
+        loop {
+            let obstacle = match self.with_lane(&attempt) {
+                Some(Ok(())) => return Ok(()),
+                Some(Err(Setback::Conflict)) => Obstacle::Gone,
+                Some(Err(Setback::Blocked(blocker))) if blocker.moves_soon() => Obstacle::Gone,
+                Some(Err(Setback::Blocked(blocker))) => self.face(&blocker, &mut patience),
+                Some(Err(Setback::Sealed)) => Obstacle::Stalled,
+                None => patience.pause_for_lane().map_or(Obstacle::Stalled, Obstacle::Wait),
+            };
+            match obstacle {
+                Obstacle::Gone => {}
+                Obstacle::Wait(pause) => std::thread::sleep(pause),
+                Obstacle::Stalled => {
+                    return Err(Error::new(
+                        ErrorKind::Io,
+                        "a stopped process holds one of its keys",
+                    ));
+                }
+            }
+        }
+    }
+}

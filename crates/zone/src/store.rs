@@ -1,0 +1,261 @@
+//! A runtime directory as one process has it open.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use arc_swap::ArcSwap;
+use ratezone_core::config::Config;
+use ratezone_core::{Error, ErrorKind, Policy, Result, ZoneStats, unknown};
+use rustix::fs::MemfdFlags;
+
+use crate::catalog::{Catalog, Listing, Origin, TableFile};
+use crate::clock::{self, Clock};
+use crate::control::{self, Control};
+use crate::directory;
+use crate::publish::Revision;
+use crate::table::Table;
+use crate::zone::Zone;
+
+/// Where a store's tables are.
+pub(crate) enum Home {
+    Directory(PathBuf),
+    /// Files with no name, by table id.
+    Private(HashMap<u32, File>),
+}
+
+/// One catalog, with all its zones mapped.
+#[derive(Default)]
+pub(crate) struct View {
+    pub catalog_at: u64,
+    pub zones: Vec<Arc<Zone>>,
+    by_name: HashMap<String, usize>,
+    pub newest_table: u32,
+    pub forced_degraded: bool,
+    clock_offset: Option<u64>,
+}
+
+impl View {
+    pub(crate) fn zone(&self, name: &str) -> Result<&Arc<Zone>> {
+        self.by_name.get(name).map(|&index| &self.zones[index]).ok_or_else(|| {
+            let names = self.zones.iter().map(|zone| zone.name());
+            Error::new(ErrorKind::UnknownZone, unknown("zone", name, names))
+        })
+    }
+
+    pub(crate) fn table(&self, id: u32) -> Option<&Table> {
+        self.zones.iter().flat_map(Zone::tables).find(|table| table.id == id)
+    }
+}
+
+/// The zones of one runtime directory. All threads share it, and a forked child may go on with it.
+pub struct Store {
+    pub(crate) control: Control,
+    home: Home,
+    /// Not behind a lock, which a `fork` could leave held.
+    view: ArcSwap<View>,
+    /// The time namespace's shift when `/proc` was last in reach.
+    clock_shift: u64,
+}
+
+impl Store {
+    /// Maps the zones in `directory`.
+    pub fn open(directory: &Path) -> Result<Arc<Self>> {
+        let absent = || {
+            directory::unreachable(
+                directory,
+                directory::CONTROL,
+                std::io::ErrorKind::NotFound.into(),
+            )
+        };
+        let control = open_control(directory)?;
+        match control.catalog()? {
+            Some((_, catalog)) if !catalog.is_of_another_boot(clock::boot_id().as_deref()) => {
+                Self::new(control, Home::Directory(directory.to_owned()))
+            }
+            _ => Err(absent()),
+        }
+    }
+
+    /// Zones that only this process and its forked children see, on a clock that stands at
+    /// `time` until [`Store::set_time`] moves it. Memory is taken as it is touched.
+    pub fn private(config: &Config, time: u64) -> Result<Arc<Self>> {
+        let failed = |error| Error::io("cannot create private zones", error);
+        let new_file =
+            || Ok(File::from(rustix::fs::memfd_create("ratezone", MemfdFlags::CLOEXEC)?));
+        let file =
+            new_file().and_then(|file| Control::format(&file).map(|()| file)).map_err(failed)?;
+        let control = Control::open(file, None)?;
+        control.header.manual_time.store(time, Relaxed);
+
+        let mut revision = Revision::new(&control, None)?;
+        revision.apply(config, Origin::Embedded, |_| Ok(()))?;
+        let mut files = HashMap::new();
+        for (_, table) in &revision.new_tables {
+            let file = new_file().map_err(failed)?;
+            file.set_len(table.geometry.file_bytes()).map_err(failed)?;
+            table.geometry.format(&file, table.id).map_err(failed)?;
+            files.insert(table.id, file);
+        }
+        control.publish(&revision.catalog)?;
+        Self::new(control, Home::Private(files))
+    }
+
+    pub(crate) fn new(control: Control, home: Home) -> Result<Arc<Self>> {
+        let clock_shift = clock::namespace_shift().unwrap_or(0);
+        let store = Self { control, home, view: ArcSwap::default(), clock_shift };
+        store.view()?;
+        Ok(Arc::new(store))
+    }
+
+    /// The current view.
+    pub(crate) fn view(&self) -> Result<Arc<View>> {
+        loop {
+            let known = self.view.load_full();
+            if known.catalog_at == self.control.header.catalog_at.load(Acquire) {
+                return Ok(known);
+            }
+            let Some((at, catalog)) = self.control.catalog()? else { return Ok(known) };
+            match self.map(at, &catalog) {
+                Ok(view) => drop(self.view.compare_and_swap(&known, Arc::new(view))),
+                // Its files may have been removed since, by a later catalog.
+                Err(_) if self.control.header.catalog_at.load(Acquire) != at => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The newest view that could be mapped.
+    pub(crate) fn last_view(&self) -> Arc<View> {
+        self.view().unwrap_or_else(|_| self.view.load_full())
+    }
+
+    fn map(&self, catalog_at: u64, catalog: &Catalog) -> Result<View> {
+        let known = self.view.load();
+        let zone = |listing: &Listing| {
+            let policy = Policy::new(&listing.definition, catalog.digest_secret)?;
+            // A table that is mapped already needs no permission that the process may have dropped.
+            let mapped = known.by_name.get(listing.name()).map(|&index| &known.zones[index]);
+            let table = |file: TableFile| match mapped
+                .and_then(|zone| zone.tables().find(|table| table.id == file.id))
+            {
+                Some(table) => Ok(table.clone()),
+                None => self.home.open_table(listing.name(), file, catalog),
+            };
+            Ok(Arc::new(Zone {
+                table: table(listing.table)?,
+                previous: listing.previous.map(table).transpose()?,
+                counters: self.control.counters(listing.counters_at)?,
+                is_plain: listing.previous.is_none() && !catalog.forced_degraded,
+                suits_spans: clock::span_suits(policy.shortest_refill_time()),
+                geometry: listing.table.geometry,
+                origin: listing.origin,
+                policy,
+            }))
+        };
+        Ok(View {
+            catalog_at,
+            zones: catalog.zones.iter().map(zone).collect::<Result<_>>()?,
+            by_name: catalog.zones.iter().map(|zone| zone.name().to_owned()).zip(0..).collect(),
+            newest_table: catalog.newest_table,
+            forced_degraded: catalog.forced_degraded,
+            clock_offset: catalog.clock_offset,
+        })
+    }
+
+    /// A clock for one thread. A forked child may be in another time namespace than its parent.
+    pub(crate) fn clock(&self, view: &View) -> Clock {
+        let shift = || clock::namespace_shift().unwrap_or(self.clock_shift);
+        Clock::new(view.clock_offset.map(|offset| offset.wrapping_sub(shift())))
+    }
+
+    /// The zone called `name`, as it is now.
+    pub fn zone(&self, name: &str) -> Result<Arc<Zone>> {
+        self.view()?.zone(name).cloned()
+    }
+
+    /// Every zone, as it is now.
+    pub fn zones(&self) -> Result<Vec<Arc<Zone>>> {
+        Ok(self.view()?.zones.clone())
+    }
+
+    /// The statistics of one zone or of all. It takes time in proportion to the keys held.
+    pub fn stats(&self, name: Option<&str>) -> Result<Vec<ZoneStats>> {
+        let view = self.view()?;
+        let now = self.clock(&view).exact(&self.control.header);
+        match name {
+            Some(name) => Ok(vec![view.zone(name)?.stats(now)]),
+            None => Ok(view.zones.iter().map(|zone| zone.stats(now)).collect()),
+        }
+    }
+
+    /// Whether time stands still until [`Store::set_time`] moves it.
+    pub fn has_manual_clock(&self) -> bool {
+        self.view.load().clock_offset.is_none()
+    }
+
+    /// The manual clock, in nanoseconds of Unix time.
+    pub fn time(&self) -> u64 {
+        self.control.header.manual_time.load(Relaxed)
+    }
+
+    /// Moves the manual clock to `time`, unless it is past that already.
+    pub fn set_time(&self, time: u64) {
+        self.control.header.manual_time.fetch_max(time, Relaxed);
+    }
+
+    /// Steps the wall clock that goes with the manual one, and leaves steady time as it is.
+    pub fn step_wall_clock(&self, nanoseconds: i64) {
+        self.control.header.manual_wall_offset.fetch_add(nanoseconds as u64, Relaxed);
+    }
+
+    /// Makes a private store answer every call by `on_error`, or stop doing so.
+    pub fn force_degraded(&self, forced: bool) -> Result<()> {
+        match (&self.home, self.control.catalog()?) {
+            (Home::Private(_), Some((_, catalog))) => {
+                self.control.publish(&Catalog { forced_degraded: forced, ..catalog })
+            }
+            _ => Err(Error::argument("only private zones can be forced to degrade")),
+        }
+    }
+}
+
+impl Home {
+    pub(crate) fn open_table(
+        &self,
+        zone: &str,
+        file: TableFile,
+        catalog: &Catalog,
+    ) -> Result<Table> {
+        let name = file.name(zone);
+        let map =
+            |opened: &File| Table::open(opened, file.id, file.geometry, catalog.placement_seed);
+        match self {
+            Self::Directory(directory) => {
+                let path = directory.join(&name);
+                directory::open_file(&path).and_then(|opened| map(&opened)).map_err(|error| {
+                    match error.kind() {
+                        std::io::ErrorKind::PermissionDenied => {
+                            directory::unreachable(directory, &name, error)
+                        }
+                        _ => control::failure(&path.display().to_string(), error),
+                    }
+                })
+            }
+            Self::Private(files) => {
+                let opened = files.get(&file.id).ok_or(std::io::ErrorKind::NotFound.into());
+                opened.and_then(map).map_err(|error| control::failure(&name, error))
+            }
+        }
+    }
+}
+
+pub(crate) fn open_control(directory: &Path) -> Result<Control> {
+    let path = directory.join(directory::CONTROL);
+    match directory::open_file(&path) {
+        Ok(file) => Control::open(file, Some(path)),
+        Err(error) => Err(directory::unreachable(directory, directory::CONTROL, error)),
+    }
+}

@@ -1,0 +1,352 @@
+//! A zone's hash table: its file, and finding a key in it.
+//!
+//! The file is a 64-byte header, then the sets, the slots and the records. A set is one cache line
+//! with a 16-bit tag for each of its 30 slots. A key lives in one of two sets and never moves.
+//!
+//! A set's *gate* is the lock for inserting the keys whose first set it is. So a key that is in
+//! neither set stays absent for as long as that gate's version stands.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use ratezone_core::algorithm::{Head, Record, Records};
+use ratezone_core::config::Settings;
+use ratezone_core::key::{Identity, Secret};
+use ratezone_core::units::{MIB, format_size};
+use ratezone_core::{Error, ErrorKind, Result};
+
+use crate::lock::{Lock, Word};
+use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, Region, fence};
+
+/// The slots of a set.
+pub(crate) const WAYS: usize = if cfg!(loom) { 2 } else { 30 };
+/// The tag of an empty slot.
+pub(crate) const EMPTY: u16 = 0;
+
+const HEADER_BYTES: usize = 64;
+const MAGIC: u64 = u64::from_le_bytes(*b"RZONETBL");
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct Set {
+    pub tags: [AtomicU16; WAYS],
+    pub gate: Lock,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Slot {
+    pub lock: Lock,
+    /// An `evict::Mark`. Only a hint, so it is written without the lock.
+    pub mark: AtomicU32,
+    pub identity: [AtomicU64; 2],
+    pub head: [AtomicU64; 3],
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct SharedRecord(pub [AtomicU64; 2]);
+
+#[inline(always)]
+pub(crate) fn load<const N: usize>(words: &[AtomicU64; N]) -> [u64; N] {
+    std::array::from_fn(|index| words[index].load(Relaxed))
+}
+
+#[inline(always)]
+pub(crate) fn store<const N: usize>(words: &[AtomicU64; N], values: [u64; N]) {
+    words.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
+}
+
+/// How many keys a zone holds, and in how many bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Geometry {
+    sets: u32,
+    records: u32,
+    size: u64,
+}
+
+impl Geometry {
+    const DEFAULT_SIZE: u64 = 10 * MIB;
+    /// A zone of long logs gets more by default: enough for about this many keys, up to a cap.
+    const DEFAULT_KEYS: u64 = 1000;
+    const DEFAULT_SIZE_CAP: u64 = 64 * MIB;
+
+    /// The table of a zone with `settings`.
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let records = settings.shape.records();
+        let size = settings.size.unwrap_or_else(|| {
+            let wanted = Self::DEFAULT_KEYS * Self::bytes_per_key(records);
+            wanted.next_multiple_of(MIB).clamp(Self::DEFAULT_SIZE, Self::DEFAULT_SIZE_CAP)
+        });
+        let set_bytes = Self::set_bytes(records);
+        match size.saturating_sub(HEADER_BYTES as u64) / set_bytes {
+            0 => {
+                let least =
+                    format_size((set_bytes + HEADER_BYTES as u64).next_multiple_of(1 << 10));
+                let message = format!(
+                    "zones.{}.size: too small for keys of {records} records; write \"{least}\" or more",
+                    settings.name
+                );
+                Err(Error::new(ErrorKind::Config, message))
+            }
+            sets => {
+                Ok(Self { sets: sets.min(u64::from(u32::MAX) / WAYS as u64) as u32, records, size })
+            }
+        }
+    }
+
+    fn set_bytes(records: u32) -> u64 {
+        64 + WAYS as u64 * (48 + 16 * u64::from(records))
+    }
+
+    /// The cost of a key at the rated load, which leaves about a quarter of the slots free.
+    fn bytes_per_key(records: u32) -> u64 {
+        Self::set_bytes(records).div_ceil(23)
+    }
+
+    /// The size as configured.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The live keys that it holds without evicting one: 16,000 a MiB with 48-byte slots.
+    pub fn rated_keys(&self) -> u64 {
+        let scaled = u128::from(self.size) * 16_000 * u128::from(Self::set_bytes(0));
+        let keys = (scaled / u128::from(MIB) / u128::from(Self::set_bytes(self.records))) as u64;
+        keys.min(u64::from(self.sets) * 24)
+    }
+
+    /// The slots.
+    pub fn max_keys(&self) -> u64 {
+        u64::from(self.sets) * WAYS as u64
+    }
+
+    pub(crate) fn file_bytes(&self) -> u64 {
+        u64::from(self.sets)
+            .saturating_mul(Self::set_bytes(self.records))
+            .saturating_add(HEADER_BYTES as u64)
+    }
+
+    fn header(&self, id: u32) -> Vec<u8> {
+        let words =
+            [MAGIC, crate::LAYOUT_VERSION, id.into(), self.sets.into(), self.records.into()];
+        words.map(u64::to_le_bytes).concat()
+    }
+
+    /// Makes the zeroed `file` an empty table.
+    pub(crate) fn format(&self, file: &File, id: u32) -> io::Result<()> {
+        file.write_all_at(&self.header(id), 0)
+    }
+}
+
+/// Where a key may be.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub identity: Identity,
+    hash: u64,
+}
+
+impl Place {
+    #[inline(always)]
+    pub(crate) fn tag(&self) -> u16 {
+        (self.hash as u16).max(1)
+    }
+
+    /// The way that the key takes if it is free. Its slot can be fetched before the tags arrive.
+    #[inline(always)]
+    pub(crate) fn home_way(&self) -> usize {
+        (usize::from((self.hash >> 16) as u16) * WAYS) >> 16
+    }
+}
+
+/// A key's slot, as read at one version. Nothing in it is certain until that version is confirmed.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub set: &'a Set,
+    pub slot: &'a Slot,
+    pub index: usize,
+    pub version: Word,
+    pub head: Head,
+}
+
+/// A lock that someone else holds.
+#[derive(Clone, Copy)]
+pub(crate) struct Blocker<'a> {
+    pub table: &'a Table,
+    pub target: Target,
+    pub word: Word,
+}
+
+/// One lock of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Target {
+    Slot(usize),
+    Gate(usize),
+}
+
+pub(crate) enum Lookup<'a> {
+    Found(Entry<'a>),
+    /// Absent for as long as its gate has this word, which may be [`Word::SEALED`].
+    Absent(Word),
+    Blocked(Blocker<'a>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Table {
+    /// Unique in the runtime directory, and greater than that of every earlier table.
+    pub id: u32,
+    pub sets: Region<Set>,
+    pub slots: Region<Slot>,
+    records: Region<SharedRecord>,
+    pub records_per_slot: usize,
+    seed: Secret,
+}
+
+impl Table {
+    pub(crate) fn open(file: &File, id: u32, geometry: Geometry, seed: Secret) -> io::Result<Self> {
+        let expected = geometry.header(id);
+        let mut header = vec![0; expected.len()];
+        file.read_exact_at(&mut header, 0)?;
+        if header != expected || geometry.sets == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "its header is damaged"));
+        }
+        let mapping = memory::map(file, 0, geometry.file_bytes() as usize)?;
+        let (sets, records_per_slot) = (geometry.sets as usize, geometry.records as usize);
+        let slots_at = HEADER_BYTES + sets * size_of::<Set>();
+        let records_at = slots_at + sets * WAYS * size_of::<Slot>();
+        Ok(Self {
+            id,
+            sets: Region::within(&mapping, HEADER_BYTES, sets),
+            slots: Region::within(&mapping, slots_at, sets * WAYS),
+            records: Region::within(&mapping, records_at, sets * WAYS * records_per_slot),
+            records_per_slot,
+            seed,
+        })
+    }
+
+    #[cfg(all(test, loom))]
+    pub(crate) fn on_heap(id: u32) -> Self {
+        let (sets, slots, records) =
+            (Region::on_heap(1), Region::on_heap(WAYS), Region::on_heap(0));
+        Self { id, sets, slots, records, records_per_slot: 0, seed: [1, 2] }
+    }
+
+    /// Identities are compared whole, so this seeded hash only has to spread them. One round of
+    /// folded multiplication leaves patterns in consecutive addresses; two do not.
+    #[inline(always)]
+    pub(crate) fn place(&self, identity: Identity) -> Place {
+        let mixed = fold(identity[0] ^ self.seed[0], identity[1] ^ self.seed[1]);
+        Place { identity, hash: fold(mixed, 0x9e37_79b9_7f4a_7c15) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_set(&self, place: &Place) -> usize {
+        scale(place.hash, self.sets.len())
+    }
+
+    #[inline(always)]
+    pub(crate) fn second_set(&self, place: &Place) -> usize {
+        scale(fold(place.hash, 0xd6e8_feb8_6659_fd93), self.sets.len())
+    }
+
+    /// Starts loading the tags of the key's first set, and its likeliest slot.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, place: &Place) {
+        let set = self.first_set(place);
+        memory::prefetch(&self.sets[set]);
+        memory::prefetch(&self.slots[set * WAYS + place.home_way()]);
+    }
+
+    /// Starts loading the slot that the tags point to, or else the second set.
+    #[inline(always)]
+    pub(crate) fn prefetch_further(&self, place: &Place) {
+        let set = self.first_set(place);
+        match memory::ways_tagged(&self.sets[set], place.tag()) {
+            0 => memory::prefetch(&self.sets[self.second_set(place)]),
+            ways => memory::prefetch(&self.slots[set * WAYS + ways.trailing_zeros() as usize]),
+        }
+    }
+
+    /// The first slot with the key's tag, read but not compared with the key.
+    #[inline(always)]
+    pub(crate) fn candidate(&self, place: &Place) -> Option<Entry<'_>> {
+        let mut set = self.first_set(place);
+        memory::prefetch(&self.slots[set * WAYS + place.home_way()]);
+        let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
+        if ways == 0 {
+            set = self.second_set(place);
+            ways = memory::ways_tagged(&self.sets[set], place.tag());
+        }
+        (ways != 0).then(|| self.entry(set, ways.trailing_zeros() as usize))
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry(&self, set: usize, way: usize) -> Entry<'_> {
+        let index = set * WAYS + way;
+        let slot = &self.slots[index];
+        let version = slot.lock.read();
+        Entry { set: &self.sets[set], slot, index, version, head: load(&slot.head) }
+    }
+
+    pub(crate) fn find(&self, place: &Place) -> Lookup<'_> {
+        let first = self.first_set(place);
+        let gate = self.sets[first].gate.read();
+        for set in [first, self.second_set(place)] {
+            let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
+            while ways != 0 {
+                let entry = self.entry(set, ways.trailing_zeros() as usize);
+                if entry.version.is_held() {
+                    return Lookup::Blocked(self.blocker(Target::Slot(entry.index), entry.version));
+                } else if load(&entry.slot.identity) == place.identity {
+                    return Lookup::Found(entry);
+                }
+                ways &= ways - 1;
+            }
+        }
+        // Pairs with the fence in `Lock::replace`: who saw a key leave this table sees the locks
+        // of the transaction that is moving it to the next.
+        fence(Acquire);
+        if gate.is_held() && gate != Word::SEALED {
+            return Lookup::Blocked(self.blocker(Target::Gate(first), gate));
+        }
+        Lookup::Absent(gate)
+    }
+
+    pub(crate) fn blocker(&self, target: Target, word: Word) -> Blocker<'_> {
+        Blocker { table: self, target, word }
+    }
+
+    /// `None` if the table has no such lock, as a damaged journal may claim.
+    #[inline(always)]
+    pub(crate) fn lock(&self, target: Target) -> Option<&Lock> {
+        match target {
+            Target::Slot(index) => self.slots.get(index).map(|slot| &slot.lock),
+            Target::Gate(index) => self.sets.get(index).map(|set| &set.gate),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self, slot: usize, index: usize) -> Option<&[AtomicU64; 2]> {
+        let record = self.records.get(slot * self.records_per_slot + index)?;
+        (index < self.records_per_slot).then_some(&record.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn records(&self, slot: usize) -> impl Records {
+        move |index| self.record(slot, index).map_or(Record::default(), load)
+    }
+}
+
+#[inline(always)]
+fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// Maps `hash` evenly onto `0..count`, by its high bits.
+#[inline(always)]
+fn scale(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
+}

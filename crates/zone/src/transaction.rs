@@ -1,0 +1,319 @@
+//! The general path: any call on one key or several, all or nothing.
+//!
+//! An attempt reads every entry without a lock, decides, and commits at the versions that it read.
+//! If any has moved, nothing was written and it starts over. It never sleeps: when a live process
+//! is in the way, the caller is told how long to pause, and can serve others meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use ratezone_core::algorithm::{Head, Now, Record, Step};
+use ratezone_core::{Counter, Error, MAX_COST, MAX_REQUESTS, Op, Result, Verdict};
+
+use crate::evict::{Mark, Search};
+use crate::journal::{Change, MAX_CHANGES, Tenant};
+use crate::lock::Word;
+use crate::table::{Blocker, Entry, Lookup, Target, WAYS, load};
+use crate::wait::{Obstacle, back_off};
+use crate::{Patience, Prepared, Worker};
+
+/// How far a call has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It is decided. The index is that of the request that the verdict comes from.
+    Done(Verdict, usize),
+    /// A live process holds what it needs. Try again after this pause.
+    Wait(Duration),
+    /// The zone has moved. Refresh the worker and try again.
+    Outdated,
+}
+
+/// Why an attempt ended with nothing done.
+pub(crate) enum Setback<'a> {
+    /// Someone else wrote first.
+    Conflict,
+    Blocked(Blocker<'a>),
+    /// The table is being replaced.
+    Sealed,
+}
+
+/// One key of a transaction.
+struct Item<'a> {
+    call: Prepared<'a>,
+    /// The index of the first request on this key.
+    index: usize,
+    /// The verdict of a list, or of a lock that will not move. Stored state has no more say.
+    ruling: Option<Verdict>,
+    /// The entry, or else the version of the gate to insert it through.
+    found: std::result::Result<Entry<'a>, Word>,
+    step: Option<Step>,
+}
+
+impl Item<'_> {
+    fn verdict(&self) -> Verdict {
+        let verdict = self.ruling.or(self.step.map(|step| step.verdict));
+        self.call.zone.policy.enforce(verdict.unwrap_or_else(|| self.degraded()))
+    }
+
+    fn degraded(&self) -> Verdict {
+        self.call.zone.policy.degraded(self.call.plan.limit)
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.call.zone.policy.settings.dry_run
+    }
+}
+
+type Items<'a> = ArrayVec<Item<'a>, MAX_REQUESTS>;
+
+/// Requests on one key become one, with their costs added.
+fn gather<'a>(calls: &[Prepared<'a>], items: &mut Items<'a>) -> Result<()> {
+    if !(1..=MAX_REQUESTS).contains(&calls.len()) {
+        return Err(ratezone_core::wrong_request_count(calls.len()));
+    }
+    for (index, &call) in calls.iter().enumerate() {
+        let ruling = call.plan.ruling(call.ask.op);
+        let same_key = |item: &&mut Item<'a>| {
+            item.call.place.identity == call.place.identity
+                && std::ptr::eq(item.call.zone, call.zone)
+                && (item.ruling, ruling) == (None, None)
+        };
+        match items.iter_mut().find(same_key) {
+            None => items.push(Item { call, index, ruling, found: Err(Word(0)), step: None }),
+            Some(Item { call: first, .. }) if first.plan.limit == call.plan.limit => {
+                first.ask.cost = first.ask.cost.saturating_add(call.ask.cost).min(MAX_COST);
+                first.ask.max_delay = first.ask.max_delay.min(call.ask.max_delay);
+                first.ask.color = first.ask.color.max(call.ask.color);
+                first.ask.oversized |= call.ask.oversized;
+            }
+            Some(_) => {
+                return Err(Error::argument(format!(
+                    "one key of zone {:?} is named twice, with different limits; a key has one usage \
+                     in a zone, so give each limit a zone or a key of its own",
+                    call.zone.name()
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Worker {
+    /// Decides `calls`, which share one op, as one: all are charged or none.
+    pub fn transact(
+        &mut self,
+        calls: &[Prepared<'_>],
+        patience: &mut Patience,
+    ) -> Result<Progress> {
+        let mut items = Items::new();
+        gather(calls, &mut items)?;
+        let progress = self.with_lane(|worker, lane| worker.persist(&mut items, lane, patience));
+        Ok(progress.unwrap_or_else(|| match patience.pause_for_lane() {
+            Some(pause) => Progress::Wait(pause),
+            None => conclude(&items, None),
+        }))
+    }
+
+    fn persist(&mut self, items: &mut Items<'_>, lane: u16, patience: &mut Patience) -> Progress {
+        if self.view.forced_degraded {
+            return conclude(items, Some(lane));
+        }
+        let mut conflicts = 0;
+        loop {
+            let Err((index, setback)) = self.attempt(items, lane) else {
+                return conclude(items, Some(lane));
+            };
+            items.iter_mut().for_each(|item| item.step = None);
+            let item = &mut items[index];
+            match setback {
+                Setback::Conflict => {
+                    back_off(conflicts);
+                    conflicts += 1;
+                }
+                Setback::Sealed if !Arc::ptr_eq(&self.view, &self.store.last_view()) => {
+                    return Progress::Outdated;
+                }
+                // This process cannot map the table that has replaced the sealed one.
+                Setback::Sealed => item.ruling = Some(item.degraded()),
+                Setback::Blocked(blocker) if blocker.moves_soon() => {}
+                Setback::Blocked(blocker) => {
+                    let now = self.now();
+                    item.ruling = self.read_past(&blocker, &item.call, now);
+                    if item.ruling.is_none() {
+                        match self.face(&blocker, patience) {
+                            Obstacle::Gone => {}
+                            Obstacle::Wait(pause) => return Progress::Wait(pause),
+                            Obstacle::Stalled => item.ruling = Some(item.degraded()),
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// A setback comes with the index of the item that met it.
+    fn attempt<'a>(
+        &mut self,
+        items: &mut Items<'a>,
+        lane: u16,
+    ) -> std::result::Result<(), (usize, Setback<'a>)> {
+        let open = |(_, item): &(usize, &mut Item<'a>)| item.ruling.is_none();
+        for (index, item) in items.iter_mut().enumerate().filter(open) {
+            let Prepared { zone, ref place, .. } = item.call;
+            if let Some(previous) = &zone.previous {
+                self.bring_over(zone, previous, place, lane).map_err(|setback| (index, setback))?;
+            }
+            item.found = match zone.table.find(place) {
+                Lookup::Found(entry) => Ok(entry),
+                Lookup::Absent(Word::SEALED) => return Err((index, Setback::Sealed)),
+                Lookup::Absent(gate) => Err(gate),
+                Lookup::Blocked(blocker) => return Err((index, Setback::Blocked(blocker))),
+            };
+        }
+        // The time is read after the entries. An earlier one could predate the eviction of a key
+        // that had recovered only since, and start it afresh too early.
+        let now = self.now();
+        let mut passes = true;
+        for item in items.iter_mut() {
+            let Prepared { zone, plan, ask, .. } = item.call;
+            if item.ruling.is_none() {
+                let entry = item.found.ok();
+                let records = |at| {
+                    entry.map_or(Record::default(), |entry| zone.table.records(entry.index)(at))
+                };
+                item.step = plan.limit.step(
+                    entry.map_or(Head::default(), |entry| entry.head),
+                    records,
+                    now,
+                    ask,
+                );
+            }
+            passes &= item.verdict().allowed();
+        }
+        for (index, item) in items.iter().enumerate() {
+            let is_written = passes && item.step.is_some_and(|step| step.write.is_some());
+            if let (Ok(entry), Some(_), false) = (&item.found, &item.step, is_written)
+                && !entry.slot.lock.is_still(entry.version)
+            {
+                return Err((index, Setback::Conflict));
+            }
+        }
+        if passes {
+            self.write(items, lane, now)?;
+        }
+        for item in items.iter().filter(|item| item.call.ask.op != Op::Peek) {
+            if let (Ok(entry), Some(step)) = (&item.found, &item.step)
+                && (passes || !step.verdict.allowed())
+            {
+                entry.touch(step);
+            }
+        }
+        Ok(())
+    }
+
+    fn write<'a>(
+        &self,
+        items: &Items<'a>,
+        lane: u16,
+        now: Now,
+    ) -> std::result::Result<(), (usize, Setback<'a>)> {
+        let mut changes = ArrayVec::<Change<'a>, MAX_CHANGES>::new();
+        let mut evictions = 0u32;
+        for (index, item) in items.iter().enumerate() {
+            let Some(step @ Step { write: Some(write), .. }) = &item.step else { continue };
+            let (zone, place) = (item.call.zone, &item.call.place);
+            let table = &zone.table;
+            let gate = match item.found {
+                Ok(entry) => {
+                    changes.push(Change::slot(table, entry.index, entry.version, *write));
+                    continue;
+                }
+                Err(gate) => Change::gate(table, table.first_set(place), gate),
+            };
+            let is_listed = |changes: &[Change<'_>], target| {
+                changes.iter().any(|change| change.target == target && change.table.id == table.id)
+            };
+            let is_taken = |slot| {
+                let is_ours = |other: &Item<'_>| {
+                    other.found.is_ok_and(|entry| std::ptr::eq(entry.slot, &table.slots[slot]))
+                };
+                items.len() > 1
+                    && (is_listed(&changes, Target::Slot(slot)) || items.iter().any(is_ours))
+            };
+            let search =
+                Search { table, shape: &zone.policy.settings.shape, place: *place, now, is_taken };
+            let vacancy = search.run().map_err(|blocker| (index, Setback::Blocked(blocker)))?;
+            evictions |= u32::from(vacancy.loses_state()) << index;
+            let mark = Mark(0).after(step, &table.sets[vacancy.index / WAYS]);
+            let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
+            changes.push(
+                Change::slot(table, vacancy.index, vacancy.version, *write).for_tenant(tenant),
+            );
+            match changes
+                .iter()
+                .find(|change| change.target == gate.target && change.table.id == table.id)
+            {
+                None => changes.push(gate),
+                Some(listed) if listed.version == gate.version => {}
+                Some(_) => return Err((index, Setback::Conflict)),
+            }
+        }
+        // Counted before the commit, so that a crash cannot hide a loss.
+        let count_evictions = || {
+            for (_, item) in
+                items.iter().enumerate().filter(|(index, _)| evictions & 1 << index != 0)
+            {
+                item.call.zone.count(lane, Counter::Evicted, 1);
+            }
+        };
+        let committed = match &mut changes[..] {
+            [] => true,
+            [change] => self.lane(lane).commit_one(lane, change),
+            changes => self.lane(lane).commit(lane, changes, count_evictions),
+        };
+        if committed { Ok(()) } else { Err((0, Setback::Conflict)) }
+    }
+
+    /// The verdict on a key whose slot is locked, if its committed state gives one with no write.
+    /// So an offender is refused at once, whatever has become of the holder.
+    fn read_past(&self, blocker: &Blocker<'_>, call: &Prepared<'_>, now: Now) -> Option<Verdict> {
+        let Target::Slot(index) = blocker.target else { return None };
+        let table = Some(blocker.table).filter(|table| table.id == call.zone.table.id)?;
+        let lane = self.store.control.lanes.get(usize::from(blocker.word.lane()))?;
+        let glimpse = lane.glimpse(blocker)?;
+        let change = glimpse.is_committed().then_some(glimpse.change);
+        let slot = &table.slots[index];
+        let tenant = change.and_then(|change| change.tenant);
+        let identity = tenant.map_or_else(|| load(&slot.identity), |tenant| tenant.identity);
+        let head = change.map_or_else(|| load(&slot.head), |change| change.write.head);
+        let records = |at: usize| match change.and_then(|change| change.write.record) {
+            Some((written, record)) if written as usize == at => record,
+            _ => table.records(index)(at),
+        };
+        let step = call.plan.limit.step(head, records, now, call.ask)?;
+        let holds = identity == call.place.identity
+            && lane.is_still(&glimpse)
+            && slot.lock.is_still(blocker.word);
+        (holds && step.write.is_none()).then_some(step.verdict)
+    }
+}
+
+/// Counts the call, if there is a lane to count it in, and gives its verdict. A refused call
+/// counts only in the zones that refused it.
+fn conclude(items: &Items<'_>, lane: Option<u16>) -> Progress {
+    let verdicts = items.iter().map(|item| (item.verdict(), !item.is_dry_run()));
+    let (index, verdict) = match &items[..] {
+        [only] => (0, only.verdict()),
+        _ => Verdict::combine(verdicts).expect("gather refuses an empty call"),
+    };
+    for item in items {
+        match (lane, item.verdict()) {
+            (Some(lane), own) if verdict.allowed() || !own.allowed() => {
+                item.call.zone.count_call(lane, item.call.ask.op, &own);
+            }
+            _ => {}
+        }
+    }
+    Progress::Done(verdict, items[index].index)
+}

@@ -1,0 +1,107 @@
+//! What to do about a lock that someone else holds.
+//!
+//! A lock is never taken from a live holder, however slow: under load a healthy process can lose
+//! the processor for a long time. A dead holder's work is finished on the spot. A holder that
+//! stands still is waited for once, and then marked so that nobody else waits.
+
+use std::time::Duration;
+
+use crate::Worker;
+use crate::control::LANES;
+use crate::lock::Word;
+use crate::table::{Blocker, Target};
+
+/// How long one holder may stand still. This counts the pauses asked for and not the time passed,
+/// so a waiter that is starved or frozen along with the holder does not give up early.
+const PATIENCE: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
+
+/// How long one call has waited for one holder. Keep it from one try of the call to the next.
+#[derive(Clone, Debug, Default)]
+pub struct Patience {
+    holder: Option<(u32, Target, Word)>,
+    waited: Duration,
+}
+
+impl Patience {
+    /// The next pause for `holder`, or `None` once patience with it has run out.
+    fn pause_for(&mut self, holder: (u32, Target, Word)) -> Option<Duration> {
+        if self.holder.replace(holder) != Some(holder) {
+            self.waited = Duration::ZERO;
+        }
+        let pause = self.waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.waited += pause;
+        (self.waited <= PATIENCE).then_some(pause)
+    }
+
+    /// The next pause while every lane that can be borrowed is in use.
+    pub(crate) fn pause_for_lane(&mut self) -> Option<Duration> {
+        self.pause_for((0, Target::Gate(0), Word::SEALED))
+    }
+}
+
+/// What came of meeting a held lock.
+pub(crate) enum Obstacle {
+    /// It has moved, or been cleared away.
+    Gone,
+    /// Its holder is alive. Try again after this.
+    Wait(Duration),
+    /// Its holder stands still.
+    Stalled,
+}
+
+impl Blocker<'_> {
+    pub(crate) fn has_moved(&self) -> bool {
+        self.table.lock(self.target).is_none_or(|lock| lock.read() != self.word)
+    }
+
+    /// Whether the lock moves within the few microseconds that a running holder needs.
+    pub(crate) fn moves_soon(&self) -> bool {
+        (0..8).any(|round| {
+            back_off(round);
+            self.has_moved()
+        })
+    }
+
+    /// Frees a lock that no journal accounts for, which only damage to the file can leave.
+    fn break_open(&self) -> Obstacle {
+        if let Some(lock) = self.table.lock(self.target) {
+            lock.replace(self.word, self.word.next());
+        }
+        Obstacle::Gone
+    }
+}
+
+/// Stays off a contended cache line, for longer with each `round`, so that one core gets work done.
+pub(crate) fn back_off(round: u32) {
+    (0..4 << round.min(5)).for_each(|_| std::hint::spin_loop());
+}
+
+impl Worker {
+    pub(crate) fn face(&self, blocker: &Blocker<'_>, patience: &mut Patience) -> Obstacle {
+        let number = blocker.word.lane();
+        if !blocker.word.is_held() {
+            return Obstacle::Gone;
+        } else if usize::from(number) >= LANES {
+            return blocker.break_open();
+        } else if self.take_lane(number) {
+            blocker.break_open();
+            self.leave_lane(number);
+            return Obstacle::Gone;
+        }
+        let lane = self.lane(number);
+        let glimpse = lane.glimpse(blocker);
+        if glimpse.as_ref().is_some_and(|glimpse| glimpse.is_stalled()) {
+            return Obstacle::Stalled;
+        }
+        match (patience.pause_for((blocker.table.id, blocker.target, blocker.word)), glimpse) {
+            (Some(pause), _) => Obstacle::Wait(pause),
+            (None, Some(glimpse)) => {
+                lane.mark_stalled(&glimpse);
+                Obstacle::Stalled
+            }
+            (None, None) => blocker.break_open(),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! One thread's place in a store: its lane, its clock, and the view that it decides under.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use ratezone_core::algorithm::Now;
+use ratezone_core::{Counter, Result};
+
+use crate::clock::Clock;
+use crate::control::{Header, LANES};
+use crate::journal::Lane;
+use crate::memory::One;
+use crate::store::View;
+use crate::{Store, Zone, crash};
+
+/// Lanes below this are kept by a thread for its life. The rest are borrowed, a call at a time,
+/// by the threads that found none to keep, so there is no limit on threads.
+const KEPT_LANES: u16 = LANES as u16 - 64;
+
+/// Decides calls for one thread of one process.
+pub struct Worker {
+    header: One<Header>,
+    /// The catalog that this worker last tried to follow.
+    catalog_at: u64,
+    pub(crate) clock: Clock,
+    pub(crate) kept_lane: Option<(u16, One<Lane>)>,
+    process: u64,
+    pub(crate) store: Arc<Store>,
+    pub(crate) view: Arc<View>,
+}
+
+impl Worker {
+    /// Joins `store`. This is the only step of a check that opens a file or allocates.
+    pub fn new(store: Arc<Store>) -> Result<Self> {
+        let (process, view) = (store.control.register()?, store.last_view());
+        let mut worker = Self {
+            header: store.control.header.clone(),
+            catalog_at: view.catalog_at,
+            clock: store.clock(&view),
+            kept_lane: None,
+            process,
+            store,
+            view,
+        };
+        let lane = worker.find_lane(0..KEPT_LANES);
+        worker.kept_lane = lane.map(|lane| (lane, worker.store.control.lanes.one(lane.into())));
+        Ok(worker)
+    }
+
+    /// Whether this is a forked child's copy of its parent's worker. It must not be used.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        self.store.control.presence.number() != self.process
+    }
+
+    /// Whether a new catalog has been published since [`Worker::refresh`].
+    #[inline(always)]
+    pub fn is_outdated(&self) -> bool {
+        self.header.catalog_at.load(Relaxed) != self.catalog_at
+    }
+
+    /// Follows the current catalog. If that fails, the worker goes on under the one it has.
+    pub fn refresh(&mut self) {
+        self.catalog_at = self.header.catalog_at.load(Acquire);
+        self.view = self.store.last_view();
+    }
+
+    /// The zone called `name`. It is this worker's to use until the next [`Worker::refresh`].
+    pub fn zone(&self, name: &str) -> Result<Arc<Zone>> {
+        self.view.zone(name).cloned()
+    }
+
+    /// The exact time, which a batch of calls that have all arrived may share.
+    #[inline(always)]
+    pub fn now(&mut self) -> Now {
+        self.clock.exact(&self.header)
+    }
+
+    #[inline(always)]
+    pub(crate) fn rough_now(&mut self) -> Now {
+        self.clock.rough(&self.header)
+    }
+
+    /// Counts checks that a socket client had to answer by `on_error`.
+    pub fn count_degraded(&mut self, zone: &Zone, calls: u64) {
+        self.with_lane(|_, lane| zone.count(lane, Counter::Degraded, calls));
+    }
+
+    /// Runs `action` with a lane, unless every lane is in use just now.
+    #[inline]
+    pub(crate) fn with_lane<T>(&mut self, action: impl FnOnce(&mut Self, u16) -> T) -> Option<T> {
+        let kept = self.kept_lane.as_ref().map(|kept| kept.0);
+        let lane = kept.or_else(|| self.find_lane(KEPT_LANES..LANES as u16))?;
+        let result = action(self, lane);
+        if kept.is_none() {
+            self.leave_lane(lane);
+        }
+        Some(result)
+    }
+
+    pub(crate) fn lane(&self, number: u16) -> &Lane {
+        &self.store.control.lanes[usize::from(number)]
+    }
+
+    /// A free lane costs no system call, so those come first. The search for a dead process's
+    /// starts at a different lane for each process.
+    #[cold]
+    fn find_lane(&self, lanes: std::ops::Range<u16>) -> Option<u16> {
+        let start = lanes.start + (self.process % lanes.len() as u64) as u16;
+        let mut free = lanes.clone().filter(|&lane| self.lane(lane).owner.load(Relaxed) == 0);
+        free.find(|&lane| self.take_lane(lane)).or_else(|| {
+            (start..lanes.end).chain(lanes.start..start).find(|&lane| self.take_lane(lane))
+        })
+    }
+
+    /// Takes a lane that is free or whose process is dead, with its journal finished.
+    pub(crate) fn take_lane(&self, number: u16) -> bool {
+        let lane = self.lane(number);
+        let owner = lane.owner.load(Acquire);
+        let is_dead = || owner != self.process && self.store.control.presence.is_dead(owner);
+        if (owner != 0 && !is_dead())
+            || lane.owner.compare_exchange(owner, self.process, AcqRel, Relaxed).is_err()
+        {
+            return false;
+        }
+        if owner != 0 {
+            crash::point("lane-taken");
+            let view = self.store.last_view();
+            let missing = lane.recover(number, |id| view.table(id));
+            if missing > Some(view.newest_table)
+                && view.catalog_at != self.header.catalog_at.load(Acquire)
+            {
+                // It names a table that this process cannot map. Someone else must finish.
+                lane.owner.store(owner, Release);
+                return false;
+            }
+        }
+        true
+    }
+
+    pub(crate) fn leave_lane(&self, number: u16) {
+        self.lane(number).owner.store(0, Release);
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some((lane, _)) = self.kept_lane.as_ref().filter(|_| !self.is_inherited()) {
+            self.leave_lane(*lane);
+        }
+    }
+}
