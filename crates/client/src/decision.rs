@@ -1,0 +1,74 @@
+//! The answer to a call.
+
+use std::time::Duration;
+
+use ratezone_core::{Color, Op, Outcome, Policy, Reason, Result, Verdict};
+
+use crate::Request;
+
+/// The answer to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What to do with the request.
+    pub outcome: Outcome,
+    /// Whether it may go ahead, now or after `delay`.
+    pub allowed: bool,
+    /// The most at once.
+    pub limit: u64,
+    /// How much of `limit` is left after this call.
+    pub remaining: u64,
+    /// The least wait after which the same call passes: zero if it did, `None` if no wait will do.
+    pub retry_after: Option<Duration>,
+    /// The time until the key is as good as new.
+    pub reset_after: Duration,
+    /// How long to hold the request.
+    pub delay: Duration,
+    /// The zone that decided.
+    pub zone: &'static str,
+    /// Why.
+    pub reason: Reason,
+    /// The colour, in an srTCM zone.
+    pub color: Option<Color>,
+    /// Whether a dry-run zone of the call would have refused it.
+    pub would_deny: bool,
+}
+
+impl Decision {
+    #[inline(always)]
+    pub(crate) fn new(verdict: Verdict, zone: &'static str) -> Self {
+        Self {
+            outcome: verdict.outcome,
+            allowed: verdict.allowed(),
+            limit: verdict.limit,
+            remaining: verdict.remaining,
+            retry_after: (verdict.retry_after != Verdict::NEVER)
+                .then(|| Duration::from_nanos(verdict.retry_after)),
+            reset_after: Duration::from_nanos(verdict.reset_after),
+            delay: Duration::from_nanos(verdict.delay),
+            zone,
+            reason: verdict.reason,
+            color: verdict.color,
+            would_deny: verdict.would_deny,
+        }
+    }
+
+    /// Whether no decision could be had, so that the zone's `on_error` chose the outcome.
+    pub fn degraded(&self) -> bool {
+        self.reason == Reason::Degraded
+    }
+}
+
+/// The answer to `requests`, each with its zone's policy, when no decision can be had.
+pub(crate) fn degrade<'a>(
+    op: Op,
+    requests: impl Iterator<Item = (&'a Request<'a>, &'a Policy)>,
+) -> Result<(Verdict, usize)> {
+    let verdict = |(request, policy): (&Request<'_>, &Policy)| {
+        Ok((policy.degrade(op, request.key, &request.call)?, !policy.settings.dry_run))
+    };
+    let combined = Verdict::combine(requests.map(verdict).collect::<Result<Vec<_>>>()?);
+    combined
+        .map(|(index, verdict)| (verdict, index))
+        .ok_or_else(|| ratezone_core::wrong_request_count(0))
+}

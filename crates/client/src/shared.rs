@@ -1,0 +1,212 @@
+//! The shared-memory transport: each thread decides through a worker of its own.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use ratezone_core::{Call, Key, Limit, MAX_REQUESTS, Op, Result, Verdict};
+use ratezone_zone::{Patience, Prepared, Progress, Store, Timing, Worker};
+
+use crate::limiter::{Blocking, Link};
+use crate::sessions::Sessions;
+use crate::{Decision, Request, Zone};
+
+/// How many calls of a batch have their memory on its way at once.
+const BATCH: usize = 32;
+
+thread_local! {
+    static SESSIONS: RefCell<Sessions<Session>> = const { Sessions::new() };
+}
+
+struct Session {
+    worker: Worker,
+    /// The worker's zones, by the number of their name.
+    zones: Bound,
+}
+
+type Bound = Vec<Option<Arc<ratezone_zone::Zone>>>;
+
+fn with_session<T>(
+    link: &Arc<Link>,
+    store: &Arc<Store>,
+    action: impl FnMut(&mut Session) -> T,
+) -> Result<T> {
+    let start = || Ok(Session { worker: Worker::new(store.clone())?, zones: Vec::new() });
+    Sessions::with(&SESSIONS, link, |session| !session.worker.is_inherited(), start, action)
+}
+
+/// Starts this thread's session, so that a failure to do so is an error of connecting.
+pub(crate) fn join(link: &Arc<Link>, store: &Arc<Store>) -> Result<()> {
+    with_session(link, store, |_| ())
+}
+
+pub(crate) fn prune() {
+    Sessions::prune(&SESSIONS);
+}
+
+/// The short path. `None`, with nothing changed, leaves the call and any error in it to [`run`].
+#[inline(always)]
+pub(crate) fn at_once<T>(
+    zone: &Zone,
+    op: Op,
+    key: Key<'_>,
+    call: &Call<'_>,
+    timing: Timing,
+    take: impl Fn(Verdict) -> T,
+) -> Option<T> {
+    if call.has_own_limit() {
+        return None;
+    }
+    let decided = SESSIONS.try_with(
+        #[inline(always)]
+        |sessions| {
+            let mut sessions = sessions.try_borrow_mut().ok()?;
+            let Session { worker, zones } = sessions.current(&zone.limiter.link)?;
+            if worker.is_inherited() || worker.is_outdated() {
+                return None;
+            }
+            let call = bound(zones, zone)?.prepare(op, key, call, None).ok()?;
+            worker.decide_at_once(&call, timing, take)
+        },
+    );
+    decided.ok().flatten()
+}
+
+#[inline(always)]
+fn bound<'a>(zones: &'a Bound, zone: &Zone) -> Option<&'a ratezone_zone::Zone> {
+    zones.get(zone.name.number)?.as_deref()
+}
+
+/// Decides `requests` as one.
+pub(crate) fn run(
+    link: &Arc<Link>,
+    store: &Arc<Store>,
+    op: Op,
+    requests: &[Request<'_>],
+    blocking: Blocking,
+) -> Result<Option<(Verdict, usize)>> {
+    match with_session(link, store, |session| session.run(op, requests, blocking)) {
+        Ok(decided) => decided,
+        Err(_) => without_session(store, op, requests).map(Some),
+    }
+}
+
+/// A new thread or child could not join, for want of a descriptor or of memory.
+#[cold]
+fn without_session(store: &Store, op: Op, requests: &[Request<'_>]) -> Result<(Verdict, usize)> {
+    let zones = requests
+        .iter()
+        .map(|request| store.zone(request.zone.name()))
+        .collect::<Result<Vec<_>>>()?;
+    crate::decision::degrade(op, requests.iter().zip(zones.iter().map(|zone| zone.policy())))
+}
+
+pub(crate) fn check_each(
+    link: &Arc<Link>,
+    store: &Arc<Store>,
+    requests: &[Request<'_>],
+    each: &mut impl FnMut(Result<Decision>),
+) {
+    for batch in requests.chunks(BATCH) {
+        let mut verdicts = ArrayVec::<Verdict, BATCH>::new();
+        // `each` runs outside the session, and may itself make calls.
+        let mut done = 0;
+        while done < batch.len() {
+            let _ = with_session(link, store, |session| {
+                session.check_at_once(&batch[done..], &mut verdicts)
+            });
+            for verdict in verdicts.drain(..) {
+                each(Ok(Decision::new(verdict, batch[done].zone.name())));
+                done += 1;
+            }
+            if let Some(request) = batch.get(done) {
+                each(request.zone.check_with(request.key, request.call));
+                done += 1;
+            }
+        }
+    }
+}
+
+impl Session {
+    fn follow_catalog(&mut self) {
+        self.worker.refresh();
+        self.zones.clear();
+    }
+
+    fn bind(&mut self, zone: &Zone) -> Result<()> {
+        if bound(&self.zones, zone).is_none() {
+            *zone.name.entry(&mut self.zones) = Some(self.worker.zone(zone.name())?);
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        op: Op,
+        requests: &[Request<'_>],
+        blocking: Blocking,
+    ) -> Result<Option<(Verdict, usize)>> {
+        let mut patience = Patience::default();
+        loop {
+            if self.worker.is_outdated() {
+                self.follow_catalog();
+            }
+            match self.attempt(op, requests, &mut patience)? {
+                Progress::Done(verdict, index) => return Ok(Some((verdict, index))),
+                Progress::Wait(_) if blocking == Blocking::Never => return Ok(None),
+                Progress::Wait(pause) => std::thread::sleep(pause),
+                Progress::Outdated => self.follow_catalog(),
+            }
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        op: Op,
+        requests: &[Request<'_>],
+        patience: &mut Patience,
+    ) -> Result<Progress> {
+        requests.iter().try_for_each(|request| self.bind(request.zone))?;
+        let zone =
+            |request: &Request<'_>| bound(&self.zones, request.zone).expect("it was just bound");
+        let mut own_limits = ArrayVec::<Option<Limit>, MAX_REQUESTS>::new();
+        for request in requests {
+            own_limits.push(zone(request).policy().own_limit(&request.call)?);
+        }
+        let mut calls = ArrayVec::<Prepared<'_>, MAX_REQUESTS>::new();
+        for (request, own_limit) in requests.iter().zip(&own_limits) {
+            calls.push(zone(request).prepare(
+                op,
+                request.key,
+                &request.call,
+                own_limit.as_ref(),
+            )?);
+        }
+        self.worker.transact(&calls, patience)
+    }
+
+    /// Checks leading `requests` with their memory fetched ahead, up to the first that needs more:
+    /// a limit of its own, a wait, a new catalog, or an error.
+    fn check_at_once(&mut self, requests: &[Request<'_>], verdicts: &mut ArrayVec<Verdict, BATCH>) {
+        if self.worker.is_outdated() {
+            return;
+        }
+        let mut calls = ArrayVec::<Prepared<'_>, BATCH>::new();
+        for Request { zone, key, call } in requests {
+            let zone = bound(&self.zones, zone).filter(|_| !call.has_own_limit());
+            let Some(Ok(call)) = zone.map(|zone| zone.prepare(Op::Check, *key, call, None)) else {
+                break;
+            };
+            call.prefetch();
+            calls.push(call);
+        }
+        calls.iter().for_each(Prepared::prefetch_further);
+        let (now, mut patience) = (self.worker.now(), Patience::default());
+        for call in &calls {
+            match self.worker.decide(call, Timing::At(now), &mut patience) {
+                Ok(Progress::Done(verdict, _)) => verdicts.push(verdict),
+                _ => break,
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! One connection to the daemon: bytes out, replies in, and never a SIGPIPE or an endless wait.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use ratezone_core::wire::{self, Reply};
+use rustix::io::Errno;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+/// How long the daemon may stay silent. It may itself wait half a second for a stopped worker.
+const SILENCE: Duration = Duration::from_secs(2);
+const READ_BYTES: usize = 64 << 10;
+
+pub(super) struct Connection {
+    /// Taken only by `drop`.
+    socket: Option<OwnedFd>,
+    inode: u64,
+    input: Vec<u8>,
+    consumed: usize,
+}
+
+fn uninterrupted<T>(call: impl FnMut() -> rustix::io::Result<T>) -> io::Result<T> {
+    Ok(rustix::io::retry_on_intr(call)?)
+}
+
+impl Connection {
+    /// Connects and sends the hello.
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let socket =
+            net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        // The send timeout also bounds a connect to a daemon whose backlog is full.
+        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(SILENCE))?;
+        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(SILENCE))?;
+        let address = SocketAddrUnix::new(path)?;
+        uninterrupted(|| net::connect(&socket, &address))?;
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        let connection = Self { socket: Some(socket), inode, input: Vec::new(), consumed: 0 };
+        connection.send(&wire::HELLO).map(|()| connection)
+    }
+
+    fn socket(&self) -> &OwnedFd {
+        self.socket.as_ref().expect("only drop takes it")
+    }
+
+    pub(super) fn receive_hello(&mut self) -> io::Result<()> {
+        loop {
+            if let Some(&hello) = self.input.first_chunk() {
+                self.consumed = hello.len();
+                return wire::check_hello(hello).map_err(io::Error::other);
+            }
+            self.fill()?;
+        }
+    }
+
+    pub(super) fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes =
+                &bytes[uninterrupted(|| net::send(self.socket(), bytes, SendFlags::NOSIGNAL))?..];
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self) -> io::Result<Reply> {
+        loop {
+            if let Some((reply, length)) =
+                wire::decode_reply(&self.input[self.consumed..]).map_err(io::Error::other)?
+            {
+                self.consumed += length;
+                return Ok(reply);
+            }
+            self.fill()?;
+        }
+    }
+
+    /// Whether the daemon has neither written nor hung up since it fell silent.
+    pub(super) fn is_silent(&self) -> bool {
+        let peeked = net::recv(self.socket(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        matches!(peeked, Err(Errno::AGAIN))
+    }
+
+    fn fill(&mut self) -> io::Result<()> {
+        self.input.drain(..std::mem::take(&mut self.consumed));
+        self.input.reserve(READ_BYTES);
+        let socket = self.socket.as_ref().expect("only drop takes it");
+        // A signal restarts the socket's timeout, so a profiler's timer could stretch it for ever.
+        let mut interrupted_at = None;
+        loop {
+            match net::recv(
+                socket,
+                rustix::buffer::spare_capacity(&mut self.input),
+                RecvFlags::empty(),
+            ) {
+                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(_) => return Ok(()),
+                Err(Errno::INTR)
+                    if interrupted_at.get_or_insert_with(Instant::now).elapsed() < SILENCE => {}
+                Err(Errno::INTR) => return Err(io::ErrorKind::WouldBlock.into()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // A forked child may have closed every descriptor, and reused this number since.
+        if !rustix::fs::fstat(self.socket()).is_ok_and(|found| found.st_ino == self.inode) {
+            std::mem::forget(self.socket.take());
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! `ratezoned` and `ratectl`. Each function takes a command line and gives an exit status.
+#![forbid(unsafe_code)]
+
+mod control;
+mod server;
+
+pub use control::main as ratectl;
+pub use server::main as ratezoned;
+
+/// The exit status of any failure.
+const FAILURE: u8 = 2;
+
+/// Reads seconds, as nanoseconds.
+fn parse_time(text: &str) -> ratezone::Result<u64> {
+    ratezone_core::units::parse_seconds(text).filter(|&time| time <= i64::MAX as u64).ok_or_else(
+        || {
+            let shown: String = text.chars().take(40).collect();
+            ratezone::Error::argument(format!(
+                "{shown:?} is not a time; write seconds (not milliseconds), from 0 up"
+            ))
+        },
+    )
+}
+
+/// Writes a line to standard error. A closed pipe there is no reason to stop.
+fn report(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+}

@@ -1,0 +1,142 @@
+//! One client's socket, served a bounded turn at a time.
+//!
+//! Bytes pass through buffers that all connections share. A connection owns memory only while a
+//! frame is incomplete or its client is slow to read, so an idle one costs almost nothing.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use mio::net::UnixStream;
+use ratezone_core::wire::Reply;
+
+use super::engine::Engine;
+use super::session::{Session, Stop};
+
+/// The most that one turn reads.
+const TURN_BYTES: usize = 64 << 10;
+
+pub(super) struct Buffers {
+    input: Box<[u8]>,
+    output: Vec<u8>,
+}
+
+impl Buffers {
+    pub(super) fn new() -> Self {
+        Self { input: vec![0; TURN_BYTES].into(), output: Vec::new() }
+    }
+}
+
+/// What a connection needs after its turn.
+pub(super) enum Turn {
+    /// An event on its socket, or the statistics that it asked for.
+    Idle,
+    /// Room to write.
+    Congested,
+    /// Another turn, after this pause.
+    Again(Duration),
+    /// The statistics of one zone or of all, through [`Connection::deliver`].
+    Stats(Option<String>),
+    Closed,
+}
+
+pub(super) struct Connection {
+    pub stream: UnixStream,
+    session: Session,
+    unread: Vec<u8>,
+    unsent: Vec<u8>,
+    /// Whether `unread` may hold whole frames, so that no more should be read yet.
+    has_backlog: bool,
+    /// Whether the client has sent all it will. No further event will say so.
+    pub has_hung_up: bool,
+    awaits_stats: bool,
+    is_ending: bool,
+}
+
+impl Connection {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self {
+            stream,
+            session: Session::default(),
+            unread: Vec::new(),
+            unsent: Vec::new(),
+            has_backlog: false,
+            has_hung_up: false,
+            awaits_stats: false,
+            is_ending: false,
+        }
+    }
+
+    pub(super) fn deliver(&mut self, reply: &Reply) {
+        reply.encode(&mut self.unsent);
+        self.awaits_stats = false;
+    }
+
+    pub(super) fn turn(&mut self, engine: &mut Engine, buffers: &mut Buffers) -> Turn {
+        self.try_turn(engine, buffers).unwrap_or(Turn::Closed)
+    }
+
+    fn try_turn(&mut self, engine: &mut Engine, buffers: &mut Buffers) -> io::Result<Turn> {
+        if !self.unsent.is_empty() {
+            let unsent = std::mem::take(&mut self.unsent);
+            self.send(&unsent)?;
+        }
+        if !self.unsent.is_empty() {
+            return Ok(Turn::Congested);
+        } else if self.is_ending {
+            return Ok(Turn::Closed);
+        } else if self.awaits_stats {
+            return Ok(Turn::Idle);
+        }
+
+        // A short read has drained the socket, which saves the read that would say so.
+        let (mut length, mut may_have_more) = (0, true);
+        if !self.has_backlog {
+            length = match self.stream.read(&mut buffers.input) {
+                Ok(0) => return Ok(Turn::Closed),
+                Ok(length) => length,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(Turn::Idle),
+                Err(error) => return Err(error),
+            };
+            may_have_more = length == TURN_BYTES || self.has_hung_up;
+        }
+
+        let mut joined = std::mem::take(&mut self.unread);
+        let mut input = &buffers.input[..length];
+        if !joined.is_empty() {
+            joined.extend_from_slice(input);
+            input = &joined;
+        }
+        buffers.output.clear();
+        let stop = self.session.feed(engine, &mut input, &mut buffers.output);
+        // A frame that trickles in is not copied again for each piece.
+        self.unread = if input.len() == joined.len() { joined } else { input.to_vec() };
+        self.has_backlog = stop != Stop::NeedsInput;
+        self.is_ending = stop == Stop::Ended;
+        self.send(&buffers.output)?;
+
+        Ok(match stop {
+            Stop::NeedsStats(zone) => {
+                self.awaits_stats = true;
+                Turn::Stats(zone)
+            }
+            _ if !self.unsent.is_empty() => Turn::Congested,
+            Stop::Ended => Turn::Closed,
+            Stop::Paused(pause) => Turn::Again(pause),
+            Stop::NeedsInput if !may_have_more => Turn::Idle,
+            Stop::NeedsInput | Stop::OutputFull => Turn::Again(Duration::ZERO),
+        })
+    }
+
+    /// Writes what the socket takes, and keeps the rest.
+    fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match self.stream.write(bytes) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        self.unsent = bytes.to_vec();
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! One client's conversation: bytes in, bytes out, and no I/O.
+
+use std::time::Duration;
+
+use ratezone_core::wire::{self, FrameType, Reply};
+use ratezone_core::{ErrorKind, Result};
+use ratezone_zone::{Patience, Progress, Timing};
+
+use super::engine::{Engine, LOOKAHEAD};
+
+/// A session stops taking input while this many bytes of replies wait to be sent.
+pub(super) const MAX_PENDING_BYTES: usize = 256 << 10;
+
+/// Why a session stopped taking input.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// The next frame is not all there.
+    NeedsInput,
+    /// Replies must be sent first.
+    OutputFull,
+    /// Another process holds the next key. Feed the rest again after this pause.
+    Paused(Duration),
+    /// The next reply is the statistics of this zone or of all, which take too long to gather here.
+    NeedsStats(Option<String>),
+    /// The client broke the protocol. Send the replies and close.
+    Ended,
+}
+
+#[derive(Default)]
+pub(super) struct Session {
+    is_greeted: bool,
+    /// The bytes of the first frame's body that are answered already.
+    answered: usize,
+    patience: Patience,
+}
+
+impl Session {
+    /// Answers frames from the front of `input`, and leaves in it what must be fed again.
+    pub(super) fn feed(
+        &mut self,
+        engine: &mut Engine,
+        input: &mut &[u8],
+        output: &mut Vec<u8>,
+    ) -> Stop {
+        self.answer(engine, input, output).unwrap_or_else(|error| {
+            Reply::Error(error).encode(output);
+            Stop::Ended
+        })
+    }
+
+    fn answer(
+        &mut self,
+        engine: &mut Engine,
+        input: &mut &[u8],
+        output: &mut Vec<u8>,
+    ) -> Result<Stop> {
+        if !self.is_greeted {
+            let Some((&hello, rest)) = input.split_first_chunk() else {
+                return Ok(Stop::NeedsInput);
+            };
+            output.extend_from_slice(&wire::HELLO);
+            wire::check_hello(hello)?;
+            (*input, self.is_greeted) = (rest, true);
+        }
+        if engine.worker.is_outdated() {
+            engine.follow_catalog();
+        }
+        // Every call in `input` has arrived and none is answered, so this instant is within each.
+        let timing = Timing::At(engine.worker.now());
+        let mut calls = 0;
+        while let Some(frame) = wire::decode_frame(input)? {
+            let (mut body, rest) = (&frame.body[self.answered..], &input[frame.length()..]);
+            loop {
+                if output.len() >= MAX_PENDING_BYTES {
+                    return Ok(Stop::OutputFull);
+                }
+                let progress = match frame.kind {
+                    FrameType::Each(op) => {
+                        if calls % LOOKAHEAD == 1 {
+                            engine.prefetch(body, rest);
+                        }
+                        calls += 1;
+                        engine.decide_one(op, &mut body, timing, &mut self.patience)
+                    }
+                    FrameType::CheckAll => {
+                        engine.decide_all(std::mem::take(&mut body), &mut self.patience)
+                    }
+                    FrameType::Open => break encode(engine.open(body), output)?,
+                    FrameType::Degraded => break encode(engine.count_degraded(body), output)?,
+                    FrameType::Stats => {
+                        *input = rest;
+                        let zone =
+                            (!body.is_empty()).then(|| String::from_utf8_lossy(body).into_owned());
+                        return Ok(Stop::NeedsStats(zone));
+                    }
+                };
+                match progress {
+                    Ok(Progress::Done(verdict, index)) => {
+                        Reply::Decision(verdict, index as u8).encode(output)
+                    }
+                    Ok(Progress::Wait(pause)) => return Ok(Stop::Paused(pause)),
+                    Ok(Progress::Outdated) => {
+                        engine.follow_catalog();
+                        return Ok(Stop::Paused(Duration::ZERO));
+                    }
+                    Err(error) => encode(Err(error), output)?,
+                }
+                self.patience = Patience::default();
+                self.answered = frame.body.len() - body.len();
+                if body.is_empty() {
+                    break;
+                }
+            }
+            (*input, self.answered) = (rest, 0);
+        }
+        Ok(Stop::NeedsInput)
+    }
+}
+
+/// Writes a reply, or an error that the connection survives. Any other is passed on.
+pub(super) fn encode(reply: Result<Reply>, output: &mut Vec<u8>) -> Result<()> {
+    match reply {
+        Err(error) if error.kind() == ErrorKind::Protocol => return Err(error),
+        reply => reply.unwrap_or_else(Reply::Error).encode(output),
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Benchmarks of ratezone beside its peers.
