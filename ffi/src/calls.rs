@@ -1,0 +1,275 @@
+//! The calls on one key of one zone.
+//!
+//! The engine's short path is inlined into its caller, and much of it folds away once the type of
+//! key and the options are known. So `allow` and `check` have a copy for each common type of key.
+
+use std::mem::MaybeUninit;
+use std::ptr::null;
+use std::time::Duration;
+
+use ratezone::{Call, Decision, Key, MAX_KEY_PARTS, Op, Zone};
+
+use crate::decision::ratezone_decision;
+use crate::error::{Result, barrier, guarded, ratezone_status, status_of};
+use crate::key::{BYTES, IPV4, ratezone_key};
+use crate::limiter::{OpenZone, ZONES, ratezone_zone};
+use crate::options::{self, ratezone_options};
+use crate::pointers::output;
+
+/// The `timeout` of a wait with no end.
+pub const RATEZONE_FOREVER: u64 = 0xffff_ffff_ffff_ffff;
+
+/// Stands for a type of key that is not known until the call.
+const ANY: u32 = 0;
+
+/// Reads a call's arguments and gives them to `action`.
+/// Safety: the header's rules for pointers, and the key is of type `TYPE` unless that is `ANY`.
+#[inline(always)]
+unsafe fn with_arguments<const TYPE: u32, T>(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    action: impl FnOnce(&OpenZone, Key<'_>, Call<'_>) -> Result<T>,
+) -> Result<T> {
+    let mut room = [MaybeUninit::uninit(); MAX_KEY_PARTS];
+    let key = if TYPE == ANY { key } else { ratezone_key { key_type: TYPE, ..key } };
+    // SAFETY: the caller's promise.
+    unsafe {
+        action(ZONES.get(zone)?, key.read(&mut &mut room[..])?, options::read(cost, options)?)
+    }
+}
+
+/// Safety: as for `with_arguments`.
+#[inline(always)]
+unsafe fn allow<const TYPE: u32>(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    status: *mut ratezone_status,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let allowed = barrier(
+            #[inline(always)]
+            || {
+                with_arguments::<TYPE, _>(
+                    zone,
+                    key,
+                    cost,
+                    options,
+                    #[inline(always)]
+                    |open, key, call| Ok(open.zone.allow_with(key, call)?),
+                )
+            },
+        );
+        if !status.is_null() {
+            status.write(status_of(allowed));
+        }
+        allowed.unwrap_or(false)
+    }
+}
+
+/// Safety: as for `with_arguments`.
+#[inline(always)]
+unsafe fn decide<const TYPE: u32>(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+    action: impl FnOnce(&Zone, Key<'_>, Call<'_>) -> ratezone::Result<Decision>,
+) -> ratezone_status {
+    guarded(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        || unsafe {
+            with_arguments::<TYPE, _>(
+                zone,
+                key,
+                cost,
+                options,
+                #[inline(always)]
+                |open, key, call| {
+                    let out = output(decision, "decision")?;
+                    out.write(ratezone_decision::new(action(&open.zone, key, call)?, &open.name));
+                    Ok(())
+                },
+            )
+        },
+    )
+}
+
+/// Safety: as for `with_arguments`. The C ABI lets the exported function jump here.
+#[inline(never)]
+unsafe extern "C" fn allow_one<const TYPE: u32>(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    status: *mut ratezone_status,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { allow::<TYPE>(zone, key, 1, null(), status) }
+}
+
+/// Safety: as for `with_arguments`. The C ABI lets the exported function jump here.
+#[inline(never)]
+unsafe extern "C" fn check_one<const TYPE: u32>(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        decide::<TYPE>(
+            zone,
+            key,
+            1,
+            null(),
+            decision,
+            #[inline(always)]
+            |zone, key, _| zone.check(key),
+        )
+    }
+}
+
+/// Safety: the header's rules for pointers.
+#[inline(never)]
+unsafe extern "C" fn call(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+    op: Op,
+) -> ratezone_status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
+            zone.call(op, key, &call)
+        })
+    }
+}
+
+/// Charges `key` one unit if it fits, and says whether it did. This is the fastest call.
+/// An error gives false. To tell it from a refusal, pass a `status`, which is always written.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_allow(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    status: *mut ratezone_status,
+) -> bool {
+    // SAFETY: the header's rules for pointers.
+    unsafe {
+        match key.key_type {
+            BYTES => allow_one::<BYTES>(zone, key, status),
+            IPV4 => allow_one::<IPV4>(zone, key, status),
+            _ => allow_one::<ANY>(zone, key, status),
+        }
+    }
+}
+
+/// As `ratezone_allow`, with a cost and options. A bool cannot carry a delay, so `max_delay` is
+/// ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_allow_with(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    status: *mut ratezone_status,
+) -> bool {
+    // SAFETY: the header's rules for pointers.
+    unsafe { allow::<ANY>(zone, key, cost, options, status) }
+}
+
+/// Charges `key` the `cost` if it fits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_check(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    let is_plain = cost == 1 && options.is_null();
+    // SAFETY: the header's rules for pointers.
+    unsafe {
+        match key.key_type {
+            BYTES if is_plain => check_one::<BYTES>(zone, key, decision),
+            IPV4 if is_plain => check_one::<IPV4>(zone, key, decision),
+            _ => call(zone, key, cost, options, decision, Op::Check),
+        }
+    }
+}
+
+/// Says what a check would decide, and changes nothing. `remaining` is what is left now.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_peek(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    // SAFETY: the header's rules for pointers.
+    unsafe { call(zone, key, cost, options, decision, Op::Peek) }
+}
+
+/// Records a cost known only afterwards. It is never refused, and may put the key in debt.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_charge(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    // SAFETY: the header's rules for pointers.
+    unsafe { call(zone, key, cost, options, decision, Op::Charge) }
+}
+
+/// Gives a cost back, never above the limit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_refund(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    // SAFETY: the header's rules for pointers.
+    unsafe { call(zone, key, cost, options, decision, Op::Refund) }
+}
+
+/// Forgets the usage of `key`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_reset(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    // SAFETY: the header's rules for pointers.
+    unsafe { call(zone, key, 1, null(), decision, Op::Reset) }
+}
+
+/// Sleeps until the call passes, and gives that decision. If it cannot pass within `timeout`
+/// nanoseconds, this gives the refusal at once, with nothing charged. `max_delay` is ignored,
+/// and a signal does not end the wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_wait(
+    zone: *const ratezone_zone,
+    key: ratezone_key,
+    cost: u64,
+    options: *const ratezone_options,
+    timeout: u64,
+    decision: *mut ratezone_decision,
+) -> ratezone_status {
+    let timeout = (timeout != RATEZONE_FOREVER).then(|| Duration::from_nanos(timeout));
+    // SAFETY: the header's rules for pointers.
+    unsafe {
+        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
+            zone.wait(key, call, timeout)
+        })
+    }
+}

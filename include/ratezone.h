@@ -1,0 +1,814 @@
+/*
+ * ratezone: one exact set of rate limits for every process on a host.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ *     ratezone_limiter *limiter;
+ *     ratezone_zone *api;
+ *     if (ratezone_connect(NULL, RATEZONE_TRANSPORT_AUTO, &limiter) != RATEZONE_OK ||
+ *         ratezone_limiter_zone(limiter, "api", &api) != RATEZONE_OK)
+ *       errx(1, "%s", ratezone_last_error());
+ *     if (ratezone_allow(api, ratezone_key_text("user:42"), NULL)) serve();
+ *
+ * Pointers  Each is NULL or valid for the call, and none is kept. A NULL that is not described
+ *           below is RATEZONE_ERROR_NULL. Outputs are written only on success, and must not
+ *           overlap inputs. Names, tiers, rates and TOML are UTF-8.
+ * Handles   They are tokens, not addresses. A freed one is RATEZONE_ERROR_BAD_HANDLE. Do not free
+ *           one while another thread is in a call on it.
+ * Threads   Any thread may use any handle, and so may a forked child. The library starts no
+ *           thread, handles no signal and raises no SIGPIPE. Do not call it from a signal
+ *           handler, or cancel a thread that is inside it.
+ * Times     They are nanoseconds.
+ * Growth    Structs keep their size, and new fields take the place of `reserved` ones.
+ */
+
+#ifndef RATEZONE_H
+#define RATEZONE_H
+
+/* Made by cbindgen from ffi/. Do not edit it: see ffi/cbindgen.toml. */
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/**
+ * The `timeout` of a wait with no end.
+ */
+#define RATEZONE_FOREVER 18446744073709551615ull
+
+/**
+ * The most requests in one `ratezone_check_all`.
+ */
+#define RATEZONE_MAX_REQUESTS 16
+
+/**
+ * The `retry_after` of a call that no wait will help.
+ */
+#define RATEZONE_NEVER 18446744073709551615ull
+
+/**
+ * What a function returns. A refusal is a decision, so it comes with `RATEZONE_OK`.
+ * The numbers never change, and later versions may add more.
+ */
+enum ratezone_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * The function did its work and wrote its outputs.
+   */
+  RATEZONE_OK = 0,
+  /**
+   * The configuration is wrong.
+   */
+  RATEZONE_ERROR_CONFIG = 1,
+  /**
+   * No zone has that name.
+   */
+  RATEZONE_ERROR_UNKNOWN_ZONE = 2,
+  /**
+   * The key is empty, too long, or not of the zone's kind.
+   */
+  RATEZONE_ERROR_INVALID_KEY = 3,
+  /**
+   * A cost, tier, rate or other argument is wrong.
+   */
+  RATEZONE_ERROR_INVALID_ARGUMENT = 4,
+  /**
+   * Nothing serves the runtime directory.
+   */
+  RATEZONE_ERROR_NO_DAEMON = 5,
+  /**
+   * The runtime directory, the socket or a zone file is closed to the caller.
+   */
+  RATEZONE_ERROR_PERMISSION_DENIED = 6,
+  /**
+   * The daemon broke the socket protocol.
+   */
+  RATEZONE_ERROR_PROTOCOL = 7,
+  /**
+   * The zone files are damaged, or have a layout that this version cannot read.
+   */
+  RATEZONE_ERROR_LAYOUT = 8,
+  /**
+   * A daemon serves the runtime directory.
+   */
+  RATEZONE_ERROR_ALREADY_RUNNING = 9,
+  /**
+   * The operating system refused something else.
+   */
+  RATEZONE_ERROR_IO = 10,
+  /**
+   * A pointer or handle that is needed is NULL.
+   */
+  RATEZONE_ERROR_NULL = 100,
+  /**
+   * A handle was freed already, or is not of the type that the function takes.
+   */
+  RATEZONE_ERROR_BAD_HANDLE = 101,
+  /**
+   * A bug in ratezone.
+   */
+  RATEZONE_ERROR_INTERNAL = 102,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_status ratezone_status;
+#else
+typedef uint32_t ratezone_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * How calls reach the zones.
+ */
+enum ratezone_transport
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * Shared memory if this process can map the zone files, and else the socket.
+   */
+  RATEZONE_TRANSPORT_AUTO = 0,
+  /**
+   * Shared memory: the decision is made in this process, with no system call.
+   */
+  RATEZONE_TRANSPORT_SHARED = 1,
+  /**
+   * The daemon's Unix socket.
+   */
+  RATEZONE_TRANSPORT_SOCKET = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_transport ratezone_transport;
+#else
+typedef uint32_t ratezone_transport;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * An srTCM colour.
+ */
+enum ratezone_color
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * The zone is not an srTCM one, or the call is colour-blind.
+   */
+  RATEZONE_COLOR_NONE = 0,
+  /**
+   * Within the committed burst.
+   */
+  RATEZONE_COLOR_GREEN = 1,
+  /**
+   * Within the excess burst.
+   */
+  RATEZONE_COLOR_YELLOW = 2,
+  /**
+   * Refused.
+   */
+  RATEZONE_COLOR_RED = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_color ratezone_color;
+#else
+typedef uint32_t ratezone_color;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * What a `ratezone_key` holds. 0 is none of them, so a zeroed key is an error.
+ */
+enum ratezone_key_type
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * `length` bytes at `value.pointer`.
+   */
+  RATEZONE_KEY_BYTES = 1,
+  /**
+   * `value.unsigned_number`.
+   */
+  RATEZONE_KEY_UNSIGNED = 2,
+  /**
+   * `value.signed_number`.
+   */
+  RATEZONE_KEY_SIGNED = 3,
+  /**
+   * `value.ipv4`.
+   */
+  RATEZONE_KEY_IPV4 = 4,
+  /**
+   * A `struct in6_addr` at `value.pointer`.
+   */
+  RATEZONE_KEY_IPV6 = 5,
+  /**
+   * A `struct sockaddr` of `length` bytes at `value.pointer`.
+   */
+  RATEZONE_KEY_SOCKADDR = 6,
+  /**
+   * `length` keys at `value.pointer`.
+   */
+  RATEZONE_KEY_PARTS = 7,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_key_type ratezone_key_type;
+#else
+typedef uint32_t ratezone_key_type;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * What to do with a request.
+ */
+enum ratezone_outcome
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * Go ahead.
+   */
+  RATEZONE_OUTCOME_ALLOW = 0,
+  /**
+   * Go ahead after `delay`.
+   */
+  RATEZONE_OUTCOME_DELAY = 1,
+  /**
+   * Ask for a CAPTCHA or a second factor.
+   */
+  RATEZONE_OUTCOME_CHALLENGE = 2,
+  /**
+   * Refuse.
+   */
+  RATEZONE_OUTCOME_DENY = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_outcome ratezone_outcome;
+#else
+typedef uint32_t ratezone_outcome;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * Why a decision came out as it did. Later versions may add more.
+ */
+enum ratezone_reason
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  /**
+   * The cost fits.
+   */
+  RATEZONE_REASON_WITHIN_LIMIT = 0,
+  /**
+   * The cost does not fit now.
+   */
+  RATEZONE_REASON_OVER_LIMIT = 1,
+  /**
+   * The cost is above the limit or `max_cost`, so no wait will do.
+   */
+  RATEZONE_REASON_NEVER_FITS = 2,
+  /**
+   * The key is on the zone's `exempt` list.
+   */
+  RATEZONE_REASON_EXEMPT = 3,
+  /**
+   * The key is on the zone's `block` list.
+   */
+  RATEZONE_REASON_BLOCKED = 4,
+  /**
+   * The zone would have refused, but it is a dry run.
+   */
+  RATEZONE_REASON_DRY_RUN = 5,
+  /**
+   * No decision could be had, and the zone's `on_error` chose the outcome.
+   */
+  RATEZONE_REASON_DEGRADED = 6,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ratezone_reason ratezone_reason;
+#else
+typedef uint32_t ratezone_reason;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * The zones of one runtime directory.
+ */
+typedef struct ratezone_limiter ratezone_limiter;
+
+/**
+ * One zone of a limiter.
+ */
+typedef struct ratezone_zone ratezone_zone;
+
+/**
+ * The content of a `ratezone_key`.
+ */
+typedef union ratezone_key_value {
+  /**
+   * Memory that the call reads and does not keep.
+   */
+  const void *pointer;
+  /**
+   * A number.
+   */
+  uint64_t unsigned_number;
+  /**
+   * A number that may be negative.
+   */
+  int64_t signed_number;
+  /**
+   * An address, in network byte order.
+   */
+  uint32_t ipv4;
+} ratezone_key_value;
+
+/**
+ * Whose usage a call is about. Make one with a `ratezone_key_*` function, at the end of this
+ * file, and pass it by value. It borrows what it points to, and needs no freeing.
+ */
+typedef struct ratezone_key {
+  /**
+   * What it holds.
+   */
+  ratezone_key_type key_type;
+  /**
+   * The number of bytes or parts, for the types that have one.
+   */
+  uint32_t length;
+  /**
+   * The content.
+   */
+  union ratezone_key_value value;
+} ratezone_key;
+
+/**
+ * The rarer arguments of a call. Zero it and set what you need: zero is the default of each
+ * field, and a NULL `ratezone_options *` is all defaults.
+ */
+typedef struct ratezone_options {
+  /**
+   * The longest `delay` that the caller will honour, in nanoseconds. What would be delayed
+   * for longer is denied, uncharged.
+   */
+  uint64_t max_delay;
+  /**
+   * A tier of the zone, in place of the zone's limit.
+   */
+  const char *tier;
+  /**
+   * A rate of the call's own, such as "5/m", in place of the zone's limit.
+   */
+  const char *rate;
+  /**
+   * The most at once under `rate`, for the two buckets.
+   */
+  uint64_t capacity;
+  /**
+   * The colour that the request arrived with, for colour-aware srTCM.
+   */
+  ratezone_color color;
+  /**
+   * Room for later fields. It must be zero.
+   */
+  uint32_t reserved[11];
+} ratezone_options;
+
+/**
+ * The answer to a call. Times are nanoseconds.
+ */
+typedef struct ratezone_decision {
+  /**
+   * What to do with the request.
+   */
+  ratezone_outcome outcome;
+  /**
+   * Why.
+   */
+  ratezone_reason reason;
+  /**
+   * The colour, in an srTCM zone.
+   */
+  ratezone_color color;
+  /**
+   * Whether the request may go ahead, now or after `delay`.
+   */
+  bool allowed;
+  /**
+   * Whether a dry-run zone of the call would have refused it.
+   */
+  bool would_deny;
+  /**
+   * Room for later flags. The library zeroes it.
+   */
+  bool reserved_flags[2];
+  /**
+   * The most at once.
+   */
+  uint64_t limit;
+  /**
+   * How much of `limit` is left after this call.
+   */
+  uint64_t remaining;
+  /**
+   * The least wait after which the same call passes: 0 if it did, `RATEZONE_NEVER` if no wait
+   * will do.
+   */
+  uint64_t retry_after;
+  /**
+   * The time until the key is as good as new.
+   */
+  uint64_t reset_after;
+  /**
+   * How long to hold the request.
+   */
+  uint64_t delay;
+  /**
+   * The name of the zone that decided. It is valid until that zone's handle is freed.
+   */
+  const char *zone;
+  /**
+   * Room for later fields. The library zeroes it.
+   */
+  uint64_t reserved[4];
+} ratezone_decision;
+
+/**
+ * One request of `ratezone_check_all` or `ratezone_check_many`. Zero it and set what you need.
+ */
+typedef struct ratezone_request {
+  /**
+   * The zone.
+   */
+  const struct ratezone_zone *zone;
+  /**
+   * The key.
+   */
+  struct ratezone_key key;
+  /**
+   * The units to charge. 0 means 1, so that a cost left out is no free pass.
+   */
+  uint64_t cost;
+  /**
+   * The rarer arguments, or NULL. Requests may share them.
+   */
+  const struct ratezone_options *options;
+  /**
+   * Makes a `cost` of 0 mean 0. Set it where the cost is computed.
+   */
+  bool cost_may_be_zero;
+} ratezone_request;
+
+/**
+ * One zone's settings, fill and totals, over all processes and both transports.
+ */
+typedef struct ratezone_stats {
+  /**
+   * The zone's name.
+   */
+  char name[72];
+  /**
+   * The algorithm's name.
+   */
+  char algorithm[31];
+  /**
+   * The zone's own rate.
+   */
+  char rate[64];
+  /**
+   * Whether the zone only reports what it would refuse.
+   */
+  bool dry_run;
+  /**
+   * The most at once.
+   */
+  uint64_t limit;
+  /**
+   * The zone's size in bytes.
+   */
+  uint64_t size;
+  /**
+   * Keys held, including recovered ones whose room has not been needed yet.
+   */
+  uint64_t keys;
+  /**
+   * Keys held that have not recovered.
+   */
+  uint64_t live_keys;
+  /**
+   * Live keys that the zone holds without evicting any.
+   */
+  uint64_t rated_keys;
+  /**
+   * The most keys that the zone can hold.
+   */
+  uint64_t max_keys;
+  /**
+   * Checks that passed at once.
+   */
+  uint64_t allowed;
+  /**
+   * Checks that passed with a delay.
+   */
+  uint64_t delayed;
+  /**
+   * Checks that were refused.
+   */
+  uint64_t denied;
+  /**
+   * Checks that a dry run let through and would have refused. They count as allowed too.
+   */
+  uint64_t would_deny;
+  /**
+   * Calls answered by `on_error`.
+   */
+  uint64_t degraded;
+  /**
+   * Keys evicted before they had recovered, whose usage is lost.
+   */
+  uint64_t evicted;
+  /**
+   * Room for later fields. The library zeroes it.
+   */
+  uint64_t reserved[16];
+} ratezone_stats;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Connects to the zones in `directory`. NULL means $RATEZONE_DIR, else /run/ratezone if it
+ * exists, else the per-user directory. Free the result with `ratezone_limiter_free`.
+ */
+ratezone_status ratezone_connect(const char *directory,
+                                 ratezone_transport transport,
+                                 struct ratezone_limiter **limiter);
+
+/**
+ * Creates the zones of the TOML file at `config_path` with no daemon, or joins them if another
+ * process has. Processes that name one `directory` share its zones, and may start at the same
+ * time. NULL finds the directory as `ratezone_connect` does.
+ */
+ratezone_status ratezone_embedded(const char *config_path,
+                                  const char *directory,
+                                  struct ratezone_limiter **limiter);
+
+/**
+ * As `ratezone_embedded`, with the TOML itself in `config_text`.
+ */
+ratezone_status ratezone_embedded_text(const char *config_text,
+                                       const char *directory,
+                                       struct ratezone_limiter **limiter);
+
+/**
+ * The transport in use, which is never `RATEZONE_TRANSPORT_AUTO`.
+ */
+ratezone_status ratezone_limiter_transport(const struct ratezone_limiter *limiter,
+                                           ratezone_transport *transport);
+
+/**
+ * Finds the zone called `name`. Keep it: finding it costs more than a check. It follows reloads.
+ * Free it with `ratezone_zone_free`.
+ */
+ratezone_status ratezone_limiter_zone(const struct ratezone_limiter *limiter,
+                                      const char *name,
+                                      struct ratezone_zone **zone);
+
+/**
+ * Frees a limiter. Its zones go on working until they are freed too. NULL is no error.
+ */
+ratezone_status ratezone_limiter_free(struct ratezone_limiter *limiter);
+
+/**
+ * Frees a zone's handle. The usage in the zone stays. NULL is no error.
+ */
+ratezone_status ratezone_zone_free(struct ratezone_zone *zone);
+
+/**
+ * Charges `key` one unit if it fits, and says whether it did. This is the fastest call.
+ * An error gives false. To tell it from a refusal, pass a `status`, which is always written.
+ */
+bool ratezone_allow(const struct ratezone_zone *zone,
+                    struct ratezone_key key,
+                    ratezone_status *status);
+
+/**
+ * As `ratezone_allow`, with a cost and options. A bool cannot carry a delay, so `max_delay` is
+ * ignored.
+ */
+bool ratezone_allow_with(const struct ratezone_zone *zone,
+                         struct ratezone_key key,
+                         uint64_t cost,
+                         const struct ratezone_options *options,
+                         ratezone_status *status);
+
+/**
+ * Charges `key` the `cost` if it fits.
+ */
+ratezone_status ratezone_check(const struct ratezone_zone *zone,
+                               struct ratezone_key key,
+                               uint64_t cost,
+                               const struct ratezone_options *options,
+                               struct ratezone_decision *decision);
+
+/**
+ * Says what a check would decide, and changes nothing. `remaining` is what is left now.
+ */
+ratezone_status ratezone_peek(const struct ratezone_zone *zone,
+                              struct ratezone_key key,
+                              uint64_t cost,
+                              const struct ratezone_options *options,
+                              struct ratezone_decision *decision);
+
+/**
+ * Records a cost known only afterwards. It is never refused, and may put the key in debt.
+ */
+ratezone_status ratezone_charge(const struct ratezone_zone *zone,
+                                struct ratezone_key key,
+                                uint64_t cost,
+                                const struct ratezone_options *options,
+                                struct ratezone_decision *decision);
+
+/**
+ * Gives a cost back, never above the limit.
+ */
+ratezone_status ratezone_refund(const struct ratezone_zone *zone,
+                                struct ratezone_key key,
+                                uint64_t cost,
+                                const struct ratezone_options *options,
+                                struct ratezone_decision *decision);
+
+/**
+ * Forgets the usage of `key`.
+ */
+ratezone_status ratezone_reset(const struct ratezone_zone *zone,
+                               struct ratezone_key key,
+                               struct ratezone_decision *decision);
+
+/**
+ * Sleeps until the call passes, and gives that decision. If it cannot pass within `timeout`
+ * nanoseconds, this gives the refusal at once, with nothing charged. `max_delay` is ignored,
+ * and a signal does not end the wait.
+ */
+ratezone_status ratezone_wait(const struct ratezone_zone *zone,
+                              struct ratezone_key key,
+                              uint64_t cost,
+                              const struct ratezone_options *options,
+                              uint64_t timeout,
+                              struct ratezone_decision *decision);
+
+/**
+ * Checks 1 to `RATEZONE_MAX_REQUESTS` requests as one: all are charged, or none. Their zones
+ * must come from `limiter`. A refusal names the zone with the longest wait. A pass names the one
+ * with the longest delay, or else the least remaining.
+ */
+ratezone_status ratezone_check_all(const struct ratezone_limiter *limiter,
+                                   const struct ratezone_request *requests,
+                                   size_t count,
+                                   struct ratezone_decision *decision);
+
+/**
+ * Checks each of `count` requests by itself. For many keys this is faster than single checks.
+ * It writes every one of `statuses`, and `decisions[i]` where `statuses[i]` is `RATEZONE_OK`.
+ * It returns the last status that is an error, or else `RATEZONE_OK`. If `limiter` is bad or an
+ * array is NULL, it checks and writes nothing.
+ */
+ratezone_status ratezone_check_many(const struct ratezone_limiter *limiter,
+                                    const struct ratezone_request *requests,
+                                    size_t count,
+                                    struct ratezone_decision *decisions,
+                                    ratezone_status *statuses);
+
+/**
+ * A fixed phrase for `status`. It is never NULL.
+ */
+const char *ratezone_status_message(ratezone_status status);
+
+/**
+ * The cause and the remedy of this thread's last failure, or "" if it has had none.
+ * A success leaves it as it is. The text is valid until the thread fails again or ends.
+ */
+const char *ratezone_last_error(void);
+
+/**
+ * Reads the statistics of the zone called `name`, or of every zone if that is NULL.
+ * It fills at most `capacity` of `stats`, and sets `count`, unless that is NULL, to how many
+ * there are, which may be more. It takes time in proportion to the keys held.
+ */
+ratezone_status ratezone_limiter_stats(const struct ratezone_limiter *limiter,
+                                       const char *name,
+                                       struct ratezone_stats *stats,
+                                       size_t capacity,
+                                       size_t *count);
+
+/**
+ * The word for `outcome` in JSON and the other languages, such as "deny"; "" if there is none.
+ */
+const char *ratezone_outcome_name(ratezone_outcome outcome);
+
+/**
+ * The word for `reason`, such as "over_limit"; "" if there is none.
+ */
+const char *ratezone_reason_name(ratezone_reason reason);
+
+/**
+ * The word for `color`, such as "green"; "" if there is none.
+ */
+const char *ratezone_color_name(ratezone_color color);
+
+/**
+ * The library's version, as "MAJOR.MINOR.PATCH".
+ */
+const char *ratezone_version(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+/**
+ * A key of `length` bytes, which may be any bytes.
+ */
+static inline ratezone_key ratezone_key_bytes(const void *bytes, size_t length) {
+  ratezone_key key = {RATEZONE_KEY_BYTES, UINT32_MAX, {bytes}};
+  /* A length that does not fit stays too long, and is refused. */
+  if (length < UINT32_MAX) key.length = length & UINT32_MAX;
+  return key;
+}
+
+/**
+ * A key of NUL-terminated text. In a zone of `ip` keys, the text of an address will do.
+ */
+static inline ratezone_key ratezone_key_text(const char *text) {
+  return ratezone_key_bytes(text, text ? strlen(text) : 0);
+}
+
+/**
+ * A number. It is the same key as its decimal text.
+ */
+static inline ratezone_key ratezone_key_unsigned(uint64_t number) {
+  ratezone_key key = {RATEZONE_KEY_UNSIGNED, 0, {NULL}};
+  key.value.unsigned_number = number;
+  return key;
+}
+
+/**
+ * A number that may be negative. It is the same key as its decimal text.
+ */
+static inline ratezone_key ratezone_key_signed(int64_t number) {
+  ratezone_key key = {RATEZONE_KEY_SIGNED, 0, {NULL}};
+  key.value.signed_number = number;
+  return key;
+}
+
+/**
+ * An IPv4 address.
+ */
+static inline ratezone_key ratezone_key_ipv4(struct in_addr address) {
+  ratezone_key key = {RATEZONE_KEY_IPV4, 0, {NULL}};
+  key.value.ipv4 = address.s_addr;
+  return key;
+}
+
+/**
+ * An IPv6 address. An IPv4-mapped one is the same key as its IPv4 address.
+ */
+static inline ratezone_key ratezone_key_ipv6(const struct in6_addr *address) {
+  ratezone_key key = {RATEZONE_KEY_IPV6, 0, {address}};
+  return key;
+}
+
+/**
+ * The IP address of a peer, as `accept` gives it. The port does not count.
+ */
+static inline ratezone_key ratezone_key_sockaddr(const struct sockaddr *address, socklen_t length) {
+  ratezone_key key = {RATEZONE_KEY_SOCKADDR, length, {address}};
+  return key;
+}
+
+/**
+ * A key of up to 16 parts, which never run together. A part cannot have parts itself.
+ */
+static inline ratezone_key ratezone_key_parts(const ratezone_key *parts, size_t count) {
+  ratezone_key key = ratezone_key_bytes(parts, count);
+  key.key_type = RATEZONE_KEY_PARTS;
+  return key;
+}
+
+#endif  /* RATEZONE_H */

@@ -1,0 +1,107 @@
+"""Times allow() and check() from Rust, and from C through the shared and the static library.
+
+The contenders share one processor, one set of zones and the same keys, and take short turns, so
+that noise falls on all alike. A ratio is the median of each round's own ratio.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[2]
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve() / "release"
+
+KINDS = {"text": "text", "ipv4": "ip"}
+SIZES = {1: "1MiB", 10_000: "10MiB", 1_000_000: "80MiB"}
+LEAST_CALLS = 100_000
+
+Contenders = dict[str, "subprocess.Popen[str]"]
+
+
+def build(scratch: Path) -> dict[str, Path]:
+    cargo = "cargo build --release -p ratezone-ffi --lib --example contender"
+    subprocess.run(cargo.split(), cwd=ROOT, check=True)
+    programs = {"Rust": RELEASE / "examples/contender"}
+    libraries = {
+        "C shared": [f"-L{RELEASE}", "-lratezone", f"-Wl,-rpath,{RELEASE}"],
+        "C static": [f"{RELEASE}/libratezone.a", "-lpthread", "-ldl", "-lm"],
+    }
+    for name, library in libraries.items():
+        programs[name] = scratch / name.replace(" ", "-")
+        source = [f"-I{ROOT}/include", f"{HERE}/contender.c"]
+        subprocess.run(["cc", "-O2", *source, *library, "-o", programs[name]], check=True)
+    return programs
+
+
+def config() -> str:
+    return "".join(
+        f'zones.{kind}-{keys} = {{ rate = "1000000000/s", key = "{key}", size = "{size}" }}\n'
+        for (kind, key), (keys, size) in itertools.product(KINDS.items(), SIZES.items())
+    )
+
+
+def turn(contender: "subprocess.Popen[str]", call: str, kind: str, keys: int) -> float:
+    """Nanoseconds a call."""
+    assert contender.stdin and contender.stdout
+    calls = max(keys, LEAST_CALLS)
+    print(call, kind, f"{kind}-{keys}", keys, calls, file=contender.stdin, flush=True)
+    nanoseconds, allowed = map(int, contender.stdout.readline().split())
+    if allowed != calls:
+        raise SystemExit(f"only {allowed} of {calls} calls were allowed")
+    return nanoseconds / calls
+
+
+def measure(contenders: Contenders, rounds: int, call: str, kind: str, keys: int) -> str:
+    for contender in contenders.values():
+        turn(contender, call, kind, keys)
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    orders = itertools.cycle(itertools.permutations(contenders))
+    for order in itertools.islice(orders, rounds if keys <= LEAST_CALLS else max(rounds // 10, 3)):
+        for name in order:
+            times[name].append(turn(contenders[name], call, kind, keys))
+    medians = [f"{statistics.median(turns):.1f}" for turns in times.values()]
+    rust = times.pop("Rust")
+    ratios = [
+        f"{statistics.median(c / r for c, r in zip(turns, rust, strict=True)):.2f}x"
+        for turns in times.values()
+    ]
+    return row(call, kind, f"{keys:,}", *medians, *ratios)
+
+
+def row(*cells: str) -> str:
+    return "".join(f"{cell:>12}" for cell in cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=120, help="a tenth as many at 1M keys")
+    parser.add_argument("--keys", type=int, nargs="+", choices=list(SIZES), default=list(SIZES))
+    arguments = parser.parse_args()
+
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        zones = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+        programs = build(scratch)
+        (scratch / "zones.toml").write_text(config())
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        contenders: Contenders = {}
+        for name, program in programs.items():
+            command = [str(program), f"{scratch}/zones.toml", zones, str(max(arguments.keys))]
+            pipe = subprocess.PIPE
+            started = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+            contenders[name] = stack.enter_context(started)
+
+        timed = [f"{name} ns" for name in contenders]
+        print(row("call", "key", "keys", *timed, "shared/Rust", "static/Rust"))
+        for call, kind, keys in itertools.product(("allow", "check"), KINDS, arguments.keys):
+            print(measure(contenders, arguments.rounds, call, kind, keys), flush=True)
+
+
+if __name__ == "__main__":
+    main()
