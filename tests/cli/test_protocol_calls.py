@@ -50,35 +50,13 @@ def test_the_example_on_the_page_is_what_the_daemon_says(frozen, connect):
     assert client.has_ended()
 
 
-def play(client, step):
-    requests, items = step.get("requests", [step]), []
-    for request in requests:
-        zone = client.ask("OPEN", request["zone"].encode())
-        if isinstance(zone, wire.Error):
-            return zone.kind
-        arguments = {name: request[name] for name in wire.ARGUMENTS if name in request}
-        if "max_delay" in arguments:
-            arguments["max_delay"] = round(arguments["max_delay"] * 1e9)
-        items.append(item(zone.number, request["key"], **arguments))
-
-    def answer(first):
-        reply = client.reply()
-        if isinstance(reply, wire.Error):
-            return reply.kind
-        return reply | {"zone": requests[first + reply["index"]]["zone"]}
-
-    op = step.get("op", "check")
-    client.send(frame("CHECK" if op == "check_many" else op.upper(), *items))
-    return [answer(place) for place in range(len(items))] if op == "check_many" else answer(0)
-
-
 def test_the_vectors_pass(daemon, connect):
     shared = vectors.load()
     server = daemon(shared.config, "--manual-clock", shared.start)
     client = connect(server)
     for step in shared.steps:
         server.set_time(step["t"])
-        vectors.assert_step(step, play(client, step))
+        vectors.assert_step(step, client.play(step))
 
 
 def test_a_plain_check_is_its_key_and_ten_bytes(client):

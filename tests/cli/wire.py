@@ -132,3 +132,25 @@ class Connection:
 
     def open(self, zone):
         return self.ask("OPEN", zone.encode()).number
+
+    def play(self, step):
+        """Sends a step of the vectors, and gives the answer as `vectors.assert_step` takes it."""
+        requests, items = step.get("requests", [step]), []
+        for request in requests:
+            zone = self.ask("OPEN", request["zone"].encode())
+            if isinstance(zone, Error):
+                return zone.kind
+            arguments = {name: request[name] for name in ARGUMENTS if name in request}
+            if "max_delay" in arguments:
+                arguments["max_delay"] = round(arguments["max_delay"] * 1e9)
+            items.append(item(zone.number, request["key"], **arguments))
+
+        def answer(first):
+            reply = self.reply()
+            if isinstance(reply, Error):
+                return reply.kind
+            return reply | {"zone": requests[first + reply["index"]]["zone"]}
+
+        op = step.get("op", "check")
+        self.send(frame("CHECK" if op == "check_many" else op.upper(), *items))
+        return [answer(place) for place in range(len(items))] if op == "check_many" else answer(0)
