@@ -1,0 +1,16 @@
+//! The zones and the Rust client, tested with real processes.
+
+mod capacity;
+mod client;
+mod crashes;
+mod damage;
+mod eviction;
+mod footprint;
+mod forks;
+mod outages;
+mod races;
+mod resizes;
+mod scenarios;
+mod stalls;
+mod support;
+mod vectors;
