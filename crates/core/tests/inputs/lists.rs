@@ -221,3 +221,9 @@ fn a_call_s_own_tier_or_rate_comes_before_a_listed_tier_but_lifts_no_block() {
         assert_eq!(plan("Block").ruling(Op::Check).unwrap().reason, Reason::Blocked);
     }
 }
+
+#[test]
+fn a_list_file_with_carriage_returns_alone_is_read_too() {
+    let zone = zone("rate = '1/s'\nblock_file = 'a'", &[("a", "# note\rfirst\rsecond\r")]);
+    assert_eq!(["first", "second"].map(|key| status(&zone, key)), [Block; 2]);
+}
