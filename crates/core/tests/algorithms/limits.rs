@@ -77,7 +77,7 @@ impl Rate {
 /// From 1 to `most`, with every order of magnitude as likely as another.
 pub fn magnitude(most: u64) -> impl Strategy<Value = u64> + Clone {
     (0..=most.ilog2(), any::<u64>())
-        .prop_map(move |(bits, low)| (1 << bits | low % (1 << bits)).min(most))
+        .prop_map(move |(bits, low)| ((1 << bits) + low % (1 << bits)).min(most))
 }
 
 pub fn count() -> impl Strategy<Value = u64> + Clone {

@@ -71,7 +71,9 @@ impl Event {
         let most = if self.op == Op::Charge { MAX_COUNT.saturating_sub(used) } else { MAX_COST };
         let interval = case.rate.interval();
         Ask {
-            max_delay: self.max_delay.map_or(u64::MAX, |share| thousandths(share, interval)),
+            max_delay: self
+                .max_delay
+                .map_or(u64::MAX, |share| thousandths(share, interval).min(MAX_PAUSE)),
             color: self.color,
             oversized: self.oversized,
             ..crate::stored::ask(self.op, cost.min(most))

@@ -16,6 +16,10 @@ fn every_toml_block_in_the_manual_is_a_valid_configuration() {
         for (start, fence) in text.match_indices("```toml\n") {
             let (before, rest) = text.split_at(start + fence.len());
             let block = rest.split_once("```").expect("the block is closed").0;
+            let is_cargo_manifest = block.starts_with("[dependencies]");
+            if is_cargo_manifest {
+                continue;
+            }
             // Blank lines in front make an error name the page's own line.
             let padded = "\n".repeat(before.matches('\n').count()) + block;
             Config::parse(&name, &padded, &|_| Ok(String::new())).unwrap();
