@@ -1,1 +1,42 @@
-//! The Python module of ratezone.
+//! `ratezone._native`, the private module under the Python package.
+//!
+//! It converts arguments and results, and decides nothing. A call is first tried in a way that
+//! cannot block, with the GIL held; where it would block, it runs again with the GIL released.
+//! What sleeps or awaits is written in Python, in `ratezone._waiting`.
+
+mod arguments;
+mod batch;
+mod config;
+mod decision;
+mod error;
+mod handle;
+mod key;
+mod limiter;
+mod sandbox;
+mod shortcut;
+mod time;
+mod wait;
+mod zone;
+
+// `handle` relies on the GIL.
+#[pyo3::pymodule(name = "_native", gil_used = true)]
+mod native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        decision::Decision,
+        limiter::{Limiter, connect, embedded},
+        sandbox::Sandbox,
+        wait::Wait,
+        zone::Zone,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::shortcut::install(module.py())
+    }
+}

@@ -1,0 +1,120 @@
+//! A decision. Each field becomes a Python object only when it is read.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::time::to_seconds;
+
+const FIELDS: [&str; 11] = [
+    "outcome",
+    "allowed",
+    "limit",
+    "remaining",
+    "retry_after",
+    "reset_after",
+    "delay",
+    "zone",
+    "reason",
+    "color",
+    "would_deny",
+];
+
+/// The answer to a call. It is true when the request may go ahead.
+#[pyclass(module = "ratezone", frozen, eq)]
+#[derive(PartialEq)]
+pub(crate) struct Decision(pub ratezone::Decision);
+
+#[pymethods]
+impl Decision {
+    /// "allow", "delay" (go ahead after `delay`), "challenge" or "deny".
+    #[getter]
+    fn outcome(&self) -> &'static str {
+        self.0.outcome.as_str()
+    }
+
+    /// Whether the request may go ahead, now or after `delay`.
+    #[getter]
+    fn allowed(&self) -> bool {
+        self.0.allowed
+    }
+
+    /// The most at once.
+    #[getter]
+    fn limit(&self) -> u64 {
+        self.0.limit
+    }
+
+    /// How much of `limit` is left after this call.
+    #[getter]
+    fn remaining(&self) -> u64 {
+        self.0.remaining
+    }
+
+    /// The least seconds after which the same call passes: 0 if it did, None if no wait will do.
+    #[getter]
+    fn retry_after(&self) -> Option<f64> {
+        self.0.retry_after.map(to_seconds)
+    }
+
+    /// The seconds until the key is as good as new.
+    #[getter]
+    fn reset_after(&self) -> f64 {
+        to_seconds(self.0.reset_after)
+    }
+
+    /// The seconds to hold the request.
+    #[getter]
+    fn delay(&self) -> f64 {
+        to_seconds(self.0.delay)
+    }
+
+    /// The name of the zone that decided.
+    #[getter]
+    fn zone(&self) -> &'static str {
+        self.0.zone
+    }
+
+    /// Why, such as "within_limit", "over_limit" or "never_fits".
+    #[getter]
+    fn reason(&self) -> &'static str {
+        self.0.reason.as_str()
+    }
+
+    /// "green", "yellow" or "red" in an srTCM zone, and else None.
+    #[getter]
+    fn color(&self) -> Option<&'static str> {
+        self.0.color.map(ratezone::Color::as_str)
+    }
+
+    /// Whether a dry-run zone of the call would have refused it.
+    #[getter]
+    fn would_deny(&self) -> bool {
+        self.0.would_deny
+    }
+
+    /// Whether no decision could be had, so that the zone's `on_error` chose the outcome.
+    #[getter]
+    fn degraded(&self) -> bool {
+        self.0.degraded()
+    }
+
+    /// The fields, as `ratectl check --json` gives them.
+    fn as_dict<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
+        let fields = PyDict::new(this.py());
+        for name in FIELDS {
+            let name = PyString::intern(this.py(), name);
+            fields.set_item(&name, this.getattr(&name)?)?;
+        }
+        Ok(fields)
+    }
+
+    fn __bool__(&self) -> bool {
+        self.0.allowed
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let field = |name| Ok(format!("{name}={}", this.getattr(name)?.repr()?));
+        let fields = FIELDS.into_iter().map(field).collect::<PyResult<Vec<_>>>()?;
+        Ok(format!("Decision({})", fields.join(", ")))
+    }
+}

@@ -1,0 +1,132 @@
+//! Python values as keys. Text is borrowed from its `str` or `bytes`, and not copied.
+
+use std::net::IpAddr;
+use std::ops::Range;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple, PyType};
+use ratezone::Key;
+use smallvec::SmallVec;
+
+use crate::error::wrong_type;
+
+const KEY_TYPES: &str = "a key must be a str, bytes, int, ipaddress address or a tuple of those";
+const PART_TYPES: &str = "a part of a key must be a str, bytes, int or ipaddress address";
+
+enum Part<'a> {
+    Borrowed(Key<'a>),
+    Owned(Vec<u8>),
+}
+
+/// The parts of one key or of several, end to end.
+#[derive(Default)]
+pub(crate) struct Parts<'a>(SmallVec<[Part<'a>; 4]>);
+
+impl<'a> Parts<'a> {
+    /// Adds the parts of `key`, and says where they are.
+    pub(crate) fn push(&mut self, key: Borrowed<'a, '_, PyAny>) -> PyResult<Range<usize>> {
+        let start = self.0.len();
+        match key.cast::<PyTuple>() {
+            Ok(parts) => {
+                for part in items(parts) {
+                    self.0.push(Part::read(part, PART_TYPES)?);
+                }
+            }
+            Err(_) => self.0.push(Part::read(key, KEY_TYPES)?),
+        }
+        Ok(start..self.0.len())
+    }
+
+    pub(crate) fn keys(&self) -> SmallVec<[Key<'_>; 4]> {
+        self.0.iter().map(Part::key).collect()
+    }
+}
+
+/// The items of `tuple`, which live as long as it does.
+pub(crate) fn items<'a, 'py>(
+    tuple: Borrowed<'a, 'py, PyTuple>,
+) -> impl Iterator<Item = Borrowed<'a, 'py, PyAny>> {
+    (0..tuple.len()).map(move |index| {
+        // SAFETY: the index is in range, so the item is not null, and a tuple never drops an item.
+        unsafe {
+            let item = pyo3::ffi::PyTuple_GetItem(tuple.as_ptr(), index as pyo3::ffi::Py_ssize_t);
+            Borrowed::from_ptr(tuple.py(), item)
+        }
+    })
+}
+
+/// The key made of `parts`.
+pub(crate) fn join<'a>(parts: &'a [Key<'a>]) -> Key<'a> {
+    match parts {
+        &[only] => only,
+        _ => Key::Parts(parts),
+    }
+}
+
+/// Runs `action` on `key`, of any type.
+pub(crate) fn with_key<T>(
+    key: Borrowed<'_, '_, PyAny>,
+    action: impl FnOnce(Key<'_>) -> PyResult<T>,
+) -> PyResult<T> {
+    if !key.is_instance_of::<PyTuple>() {
+        return action(Part::read(key, KEY_TYPES)?.key());
+    }
+    let mut parts = Parts::default();
+    parts.push(key)?;
+    action(join(&parts.keys()))
+}
+
+impl<'a> Part<'a> {
+    fn read(value: Borrowed<'a, '_, PyAny>, rule: &str) -> PyResult<Self> {
+        if value.is_instance_of::<PyString>() {
+            return match value.extract::<&str>() {
+                Ok(text) => Ok(Self::Borrowed(text.into())),
+                // JSON from a client can hold a lone surrogate, which is no reason to fail.
+                Err(_) => value
+                    .call_method1("encode", ("utf-8", "surrogatepass"))?
+                    .extract()
+                    .map(Self::Owned),
+            };
+        }
+        if value.is_instance_of::<PyInt>() && !value.is_instance_of::<PyBool>() {
+            return match value.extract() {
+                Ok(number) => Ok(Self::Borrowed(Key::Signed(number))),
+                Err(_) => {
+                    let digits =
+                        value.py().get_type::<PyInt>().call_method1("__repr__", (value,))?;
+                    Ok(Self::Owned(digits.extract::<String>()?.into()))
+                }
+            };
+        }
+        if value.is_instance_of::<PyBytes>() {
+            return Ok(Self::Borrowed(Key::Text(value.extract()?)));
+        }
+        match address(&value)? {
+            Some(address) => Ok(Self::Borrowed(Key::Ip(address))),
+            None => Err(wrong_type(rule, &value)),
+        }
+    }
+
+    fn key(&self) -> Key<'_> {
+        match self {
+            Self::Borrowed(key) => *key,
+            Self::Owned(text) => Key::Text(text),
+        }
+    }
+}
+
+fn address(value: &Bound<'_, PyAny>) -> PyResult<Option<IpAddr>> {
+    static V4: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static V6: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let py = value.py();
+    let packed = || value.getattr(intern!(py, "packed"));
+    if value.is_instance(V4.import(py, "ipaddress", "IPv4Address")?)? {
+        return Ok(Some(packed()?.extract::<[u8; 4]>()?.into()));
+    }
+    if value.is_instance(V6.import(py, "ipaddress", "IPv6Address")?)? {
+        return Ok(Some(packed()?.extract::<[u8; 16]>()?.into()));
+    }
+    Ok(None)
+}
