@@ -1,0 +1,85 @@
+"""What is timed. Each contender runs the loop that its user would write, over a list of keys.
+
+Every limit is far above what a run can use, so that every timed call passes and writes its key.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import limits
+
+import ratezone
+import ratezone.limits
+
+COUNT, PERIOD = 1_000_000_000, 3600
+ITEM = limits.RateLimitItemPerSecond(COUNT, PERIOD)
+
+Loop = Callable[[Sequence[str]], object]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    loop: Loop
+    """Makes one call for each key, and gives something true if the last one passed."""
+    most_keys: int | None = None
+    """Larger key sets are left out, where filling them would take minutes."""
+
+
+def size_for(keys: int) -> str:
+    return f"{max(10, keys // 15_000 + 1)}MiB"
+
+
+def config_for(keys: int) -> str:
+    # Slow enough that a key is still live when its turn comes again, as the peers' keys are.
+    return f'zones.api = {{ rate = "1/day", capacity = {COUNT}, size = "{size_for(keys)}" }}'
+
+
+def looping(call: str, subject: object, passed: str = "result", *, is_async: bool = False) -> Loop:
+    """Compiles a loop of its own for `call`, so that the interpreter specialises it for that."""
+    source = (
+        f"{'async ' if is_async else ''}def loop(keys, subject=subject, item=item):\n"
+        f"    for key in keys:\n        result = {call}\n    return {passed}"
+    )
+    names: dict[str, Any] = {"subject": subject, "item": ITEM}
+    exec(source, names)
+    loop: Callable[..., Any] = names["loop"]
+    if is_async:
+        events = asyncio.new_event_loop()
+        return lambda keys: events.run_until_complete(loop(keys))
+    return loop
+
+
+def fixed_window(uri: str) -> Loop:
+    """The fixed window is the fastest strategy of `limits`."""
+    storage = limits.storage.storage_from_string(uri)
+    return looping("subject.hit(item, key)", limits.strategies.FixedWindowRateLimiter(storage))
+
+
+def contenders(keys: int, directory: Path, redis_socket: Path) -> list[Contender]:
+    shared = ratezone.connect(directory, "shared").zone("api")
+    socket = ratezone.connect(directory, "socket").zone("api")
+    floodgate = import_module("floodgate").FixedMapping(COUNT, timedelta(seconds=PERIOD))
+    # Its native class, which is faster than the public subclass.
+    rust_py = import_module("rust_py_rate_limit._core").RateLimiter(COUNT, PERIOD)
+    awaited = "await subject.check_async(key)"
+    return [
+        Contender("allow", looping("subject.allow(key)", shared)),
+        Contender("floodgate-rs", looping("subject.trigger(key)", floodgate, "result is None")),
+        Contender("rust-py-rate-limit", looping("subject.allow(key)", rust_py)),
+        Contender("check", looping("subject.check(key)", shared)),
+        # Its timer thread walks every key 100 times a second.
+        Contender("limits, memory", fixed_window("memory://"), 10_000),
+        Contender("limits, Redis", fixed_window(f"redis+unix://{redis_socket}"), 10_000),
+        Contender(
+            "limits, ratezone", fixed_window(f"ratezone://{directory}?size={size_for(keys)}")
+        ),
+        Contender("check_async", looping(awaited, shared, is_async=True)),
+        Contender("check, socket", looping("subject.check(key)", socket)),
+        Contender("check_async, socket", looping(awaited, socket, is_async=True)),
+    ]
