@@ -7,7 +7,7 @@ use ratezone_core::{Color, Op, Outcome, Policy, Reason, Result, Verdict};
 use crate::Request;
 
 /// The answer to a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Decision {
     /// What to do with the request.
@@ -35,8 +35,10 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// For bindings, which pass decisions between processes.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(crate) fn new(verdict: Verdict, zone: &'static str) -> Self {
+    pub fn new(verdict: Verdict, zone: &'static str) -> Self {
         Self {
             outcome: verdict.outcome,
             allowed: verdict.allowed(),
@@ -50,6 +52,26 @@ impl Decision {
             reason: verdict.reason,
             color: verdict.color,
             would_deny: verdict.would_deny,
+        }
+    }
+
+    /// The inverse of [`Decision::new`].
+    #[doc(hidden)]
+    pub fn verdict(&self) -> Verdict {
+        let Self { outcome, reason, color, would_deny, limit, remaining, .. } = *self;
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let retry_after = self.retry_after.map_or(Verdict::NEVER, nanoseconds);
+        let (reset_after, delay) = (nanoseconds(self.reset_after), nanoseconds(self.delay));
+        Verdict {
+            outcome,
+            reason,
+            color,
+            would_deny,
+            limit,
+            remaining,
+            retry_after,
+            reset_after,
+            delay,
         }
     }
 

@@ -114,11 +114,11 @@ impl Limiter {
 
     /// The zone called `name`. Keep it: finding it costs more than a check.
     pub fn zone(&self, name: &str) -> Result<Zone> {
-        let policy = match &*self.link {
+        let fallback = match &*self.link {
             Link::Shared(store) => store.zone(name).map(|_| None)?,
             Link::Socket(endpoint) => Some(socket::describe(&self.link, endpoint, name)?),
         };
-        Ok(Zone::new(self.clone(), name, policy))
+        Ok(Zone::new(self.clone(), name, fallback))
     }
 
     /// Checks up to [`MAX_REQUESTS`] requests as one: all are charged, or none.

@@ -3,12 +3,10 @@
 //! A decision can then name its zone with no copy and no reference count, and a thread finds its
 //! own view of a zone by the name's number. Only names of zones that exist come here.
 
-use std::sync::LazyLock;
-
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 
 /// Not behind a lock, which a `fork` could leave held.
-static NAMES: LazyLock<ArcSwap<Vec<&'static str>>> = LazyLock::new(ArcSwap::default);
+static NAMES: ArcSwapOption<Vec<&'static str>> = ArcSwapOption::const_empty();
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Name {
@@ -19,13 +17,14 @@ pub(crate) struct Name {
 impl Name {
     pub(crate) fn of(text: &str) -> Self {
         loop {
-            let names = NAMES.load();
+            let known = NAMES.load();
+            let names = known.as_deref().map_or(&[][..], Vec::as_slice);
             if let Some(number) = names.iter().position(|name| *name == text) {
                 return Self { text: names[number], number };
             }
             let longer =
                 names.iter().copied().chain([&*String::from(text).leak()]).collect::<Vec<_>>();
-            NAMES.compare_and_swap(&names, longer.into());
+            NAMES.compare_and_swap(&known, Some(longer.into()));
         }
     }
 

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use ratezone_core::{Call, Key, Limit, MAX_REQUESTS, Op, Result, Verdict};
-use ratezone_zone::{Patience, Prepared, Progress, Store, Timing, Worker};
+use ratezone_core::{Counter, Limit, MAX_REQUESTS, Op, Result, Verdict};
+use ratezone_zone::{Patience, Prepared, Progress, Store, Worker};
 
 use crate::limiter::{Blocking, Link};
 use crate::sessions::Sessions;
@@ -44,29 +44,22 @@ pub(crate) fn prune() {
     Sessions::prune(&SESSIONS);
 }
 
-/// The short path. `None`, with nothing changed, leaves the call and any error in it to [`run`].
+/// Runs the short path, if this thread is set up for `zone`. `None`, with nothing changed, leaves
+/// the call and any error in it to [`run`].
 #[inline(always)]
 pub(crate) fn at_once<T>(
     zone: &Zone,
-    op: Op,
-    key: Key<'_>,
-    call: &Call<'_>,
-    timing: Timing,
-    take: impl Fn(Verdict) -> T,
+    decide: impl FnOnce(&mut Worker, &ratezone_zone::Zone) -> Option<T>,
 ) -> Option<T> {
-    if call.has_own_limit() {
-        return None;
-    }
     let decided = SESSIONS.try_with(
         #[inline(always)]
-        |sessions| {
+        move |sessions| {
             let mut sessions = sessions.try_borrow_mut().ok()?;
             let Session { worker, zones } = sessions.current(&zone.limiter.link)?;
             if worker.is_inherited() || worker.is_outdated() {
                 return None;
             }
-            let call = bound(zones, zone)?.prepare(op, key, call, None).ok()?;
-            worker.decide_at_once(&call, timing, take)
+            decide(worker, bound(zones, zone)?)
         },
     );
     decided.ok().flatten()
@@ -98,7 +91,10 @@ fn without_session(store: &Store, op: Op, requests: &[Request<'_>]) -> Result<(V
         .iter()
         .map(|request| store.zone(request.zone.name()))
         .collect::<Result<Vec<_>>>()?;
-    crate::decision::degrade(op, requests.iter().zip(zones.iter().map(|zone| zone.policy())))
+    let policies = requests.iter().zip(zones.iter().map(|zone| zone.policy()));
+    let degraded = crate::decision::degrade(op, policies)?;
+    zones.iter().for_each(|zone| zone.count_shared(Counter::Degraded, 1));
+    Ok(degraded)
 }
 
 pub(crate) fn check_each(
@@ -203,7 +199,7 @@ impl Session {
         calls.iter().for_each(Prepared::prefetch_further);
         let (now, mut patience) = (self.worker.now(), Patience::default());
         for call in &calls {
-            match self.worker.decide(call, Timing::At(now), &mut patience) {
+            match self.worker.decide(call, now, &mut patience) {
                 Ok(Progress::Done(verdict, _)) => verdicts.push(verdict),
                 _ => break,
             }

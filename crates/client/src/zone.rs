@@ -1,13 +1,16 @@
 //! The calls on one zone.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use ratezone_core::{Call, Key, Op, Policy, Result};
-use ratezone_zone::Timing;
+use ratezone_core::{Call, Key, Op, Result};
 
-use crate::limiter::{Blocking, blocked_until_done};
+use crate::limiter::{Blocking, Link, blocked_until_done};
 use crate::names::Name;
-use crate::{Decision, Limiter, shared};
+use crate::socket::Fallback;
+use crate::{Decision, Limiter, shared, socket};
+
+const PLAIN: Call<'static> = Call::new();
 
 /// One zone of a [`Limiter`].
 ///
@@ -16,8 +19,8 @@ use crate::{Decision, Limiter, shared};
 pub struct Zone {
     pub(crate) limiter: Limiter,
     pub(crate) name: Name,
-    /// On the socket, what the zone was when it was found: enough to answer without the daemon.
-    pub(crate) policy: Option<Arc<Policy>>,
+    /// On the socket, what is needed to answer without the daemon.
+    pub(crate) fallback: Option<Arc<Fallback>>,
 }
 
 /// A zone, a key and a call's arguments, for [`Limiter::check_all`] and [`Limiter::check_many`].
@@ -40,8 +43,8 @@ impl<'a> Request<'a> {
 }
 
 impl Zone {
-    pub(crate) fn new(limiter: Limiter, name: &str, policy: Option<Arc<Policy>>) -> Self {
-        Self { limiter, name: Name::of(name), policy }
+    pub(crate) fn new(limiter: Limiter, name: &str, fallback: Option<Arc<Fallback>>) -> Self {
+        Self { limiter, name: Name::of(name), fallback }
     }
 
     /// The zone's name.
@@ -56,7 +59,7 @@ impl Zone {
     }
 
     /// Charges `key` one unit if it fits, and says whether it did. This is the fastest call.
-    #[inline]
+    #[inline(always)]
     pub fn allow<'k>(&self, key: impl Into<Key<'k>>) -> Result<bool> {
         self.allow_with(key, Call::new())
     }
@@ -68,14 +71,19 @@ impl Zone {
         key: impl Into<Key<'k>>,
         call: impl Into<Call<'c>>,
     ) -> Result<bool> {
-        let allowed = self.allow_by(key.into(), call.into(), Blocking::Allowed)?;
-        Ok(allowed.expect("a call that may block always decides"))
+        let (key, call) = (key.into(), call.into());
+        match self.allow_at_once(key, &call) {
+            Some(allowed) => Ok(allowed),
+            None => {
+                self.in_full(Op::Check, key, Call { max_delay: 0, ..call }).map(|it| it.allowed)
+            }
+        }
     }
 
     /// Charges `key` one unit if it fits.
     #[inline]
     pub fn check<'k>(&self, key: impl Into<Key<'k>>) -> Result<Decision> {
-        self.call_by(Op::Check, key.into(), &Call::new(), Blocking::Allowed).map(blocked_until_done)
+        self.call(Op::Check, key.into(), &Call::new())
     }
 
     /// Charges `key` the call's cost if it fits.
@@ -120,10 +128,19 @@ impl Zone {
         self.call(Op::Reset, key.into(), &Call::new())
     }
 
+    /// Forgets the usage of every key, and gives the number that had any. On the socket, only an
+    /// administrator may.
+    pub fn clear(&self) -> Result<u64> {
+        match &*self.limiter.link {
+            Link::Shared(store) => store.clear(self.name()),
+            Link::Socket(endpoint) => socket::clear(&self.limiter.link, endpoint, self.name()),
+        }
+    }
+
     /// Any call on one key.
-    #[inline(never)]
+    #[inline]
     pub fn call(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Decision> {
-        self.call_by(op, key, call, Blocking::Allowed).map(blocked_until_done)
+        self.call_at_once(op, &key, call).map_or_else(|| self.in_full(op, key, *call), Ok)
     }
 
     /// As [`Zone::call`], for an event loop: where that would block, this does nothing and gives
@@ -131,13 +148,24 @@ impl Zone {
     /// with a process that is not running.
     #[inline(always)]
     pub fn try_call(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Option<Decision>> {
-        self.call_by(op, key, call, Blocking::Never)
+        match self.call_at_once(op, &key, call) {
+            None => {
+                self.limiter.run(op, &[Request { zone: self, key, call: *call }], Blocking::Never)
+            }
+            decided => Ok(decided),
+        }
     }
 
     /// As [`Zone::allow_with`], but never blocks. See [`Zone::try_call`].
     #[inline(always)]
     pub fn try_allow(&self, key: Key<'_>, call: &Call<'_>) -> Result<Option<bool>> {
-        self.allow_by(key, *call, Blocking::Never)
+        match self.allow_at_once(key, call) {
+            None => {
+                let request = Request { zone: self, key, call: Call { max_delay: 0, ..*call } };
+                Ok(self.limiter.run(Op::Check, &[request], Blocking::Never)?.map(|it| it.allowed))
+            }
+            decided => Ok(decided),
+        }
     }
 
     /// A request for one unit of `key`.
@@ -145,45 +173,51 @@ impl Zone {
         Request { zone: self, key: key.into(), call: Call::new() }
     }
 
+    /// The commonest calls have a short path each, in which all but the key is constant.
     #[inline(always)]
-    fn allow_by(&self, key: Key<'_>, call: Call<'_>, blocking: Blocking) -> Result<Option<bool>> {
-        let call = Call { max_delay: 0, ..call };
-        match shared::at_once(self, Op::Check, key, &call, Timing::OutcomeOnly, |verdict| {
-            verdict.allowed()
-        }) {
-            Some(allowed) => Ok(Some(allowed)),
-            None => {
-                Ok(self.in_full(Op::Check, key, call, blocking)?.map(|decision| decision.allowed))
-            }
+    fn allow_at_once(&self, key: Key<'_>, call: &Call<'_>) -> Option<bool> {
+        match key {
+            Key::Text(text) if call.is_plain() => self.allow_text(text),
+            Key::Ip(IpAddr::V4(address)) if call.is_plain() => self.allow_ipv4(address),
+            _ => self.allow_any(&{ key }, &{ *call }),
         }
     }
 
-    #[inline(always)]
-    fn call_by(
-        &self,
-        op: Op,
-        key: Key<'_>,
-        call: &Call<'_>,
-        blocking: Blocking,
-    ) -> Result<Option<Decision>> {
-        match shared::at_once(self, op, key, call, Timing::Exact, |verdict| {
-            Decision::new(verdict, self.name())
-        }) {
-            Some(decision) => Ok(Some(decision)),
-            None => self.in_full(op, key, *call, blocking),
-        }
+    #[inline(never)]
+    fn allow_text(&self, text: &[u8]) -> Option<bool> {
+        shared::at_once(
+            self,
+            #[inline(always)]
+            move |worker, zone| worker.allow_at_once(zone, Key::Text(text), &PLAIN),
+        )
+    }
+
+    #[inline(never)]
+    fn allow_ipv4(&self, address: Ipv4Addr) -> Option<bool> {
+        shared::at_once(
+            self,
+            #[inline(always)]
+            move |worker, zone| worker.allow_at_once(zone, address.into(), &PLAIN),
+        )
+    }
+
+    #[inline(never)]
+    fn allow_any(&self, key: &Key<'_>, call: &Call<'_>) -> Option<bool> {
+        shared::at_once(self, |worker, zone| worker.allow_at_once(zone, *key, call))
+    }
+
+    #[inline(never)]
+    fn call_at_once(&self, op: Op, key: &Key<'_>, call: &Call<'_>) -> Option<Decision> {
+        let verdict =
+            shared::at_once(self, |worker, zone| worker.call_at_once(zone, op, key, call))?;
+        Some(Decision::new(verdict, self.name()))
     }
 
     /// The request is built here, so that the short path need not keep one in memory.
     #[inline(always)]
-    fn in_full(
-        &self,
-        op: Op,
-        key: Key<'_>,
-        call: Call<'_>,
-        blocking: Blocking,
-    ) -> Result<Option<Decision>> {
-        self.limiter.run(op, &[Request { zone: self, key, call }], blocking)
+    fn in_full(&self, op: Op, key: Key<'_>, call: Call<'_>) -> Result<Decision> {
+        let requests = [Request { zone: self, key, call }];
+        self.limiter.run(op, &requests, Blocking::Allowed).map(blocked_until_done)
     }
 }
 

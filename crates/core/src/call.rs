@@ -64,6 +64,12 @@ impl<'a> Call<'a> {
         self.rate.is_some() || self.capacity.is_some()
     }
 
+    /// Whether the call costs 1 and leaves the limit and the colour to the zone.
+    #[inline(always)]
+    pub const fn is_plain(&self) -> bool {
+        self.cost == 1 && self.tier.is_none() && self.color.is_none() && !self.has_own_limit()
+    }
+
     /// Sets the cost.
     #[must_use]
     pub const fn cost(self, cost: u64) -> Self {

@@ -80,7 +80,19 @@ impl Policy {
         })
     }
 
+    /// Whether any key or network is listed.
+    pub fn has_lists(&self) -> bool {
+        self.lists.is_some()
+    }
+
+    /// See [`Identifier::short_identity`].
+    #[inline(always)]
+    pub fn short_identity(&self, key: Key<'_>) -> Option<Identity> {
+        self.identifier.short_identity(key)
+    }
+
     /// The zone's own limit.
+    #[inline(always)]
     pub fn limit(&self) -> &Limit {
         &self.limit
     }

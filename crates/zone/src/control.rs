@@ -21,6 +21,9 @@ use crate::zone::Counters;
 /// Threads beyond this many take turns.
 pub(crate) const LANES: usize = 512;
 
+/// The lane that nobody writes through. Its counters take atomic adds from threads with no lane.
+pub(crate) const SHARED_LANE: u16 = LANES as u16 - 1;
+
 const MAGIC: u64 = u64::from_le_bytes(*b"RZONECTL");
 const FIXED_BYTES: usize = size_of::<Header>() + LANES * size_of::<Lane>();
 const COUNTERS_BYTES: usize = LANES * size_of::<Counters>();

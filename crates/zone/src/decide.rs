@@ -5,22 +5,13 @@
 //! version, which is the path's one atomic operation. Anything else is left to `transaction`.
 
 use ratezone_core::algorithm::{Algorithm, Ask, Now};
-use ratezone_core::{Call, Key, Limit, Op, Plan, Result, Verdict, with_algorithm};
+use ratezone_core::config::Settings;
+use ratezone_core::{Call, Counter, Key, Limit, Op, Plan, Result, Verdict, with_algorithm};
 
 use crate::journal::Change;
-use crate::table::{Place, Table, load};
+use crate::table::{Place, load};
+use crate::wait::back_off;
 use crate::{Patience, Progress, Worker, Zone};
-
-/// How well a call needs to know the time.
-#[derive(Clone, Copy, Debug)]
-pub enum Timing {
-    /// Well enough for the outcome. The verdict's other fields are then only near.
-    OutcomeOnly,
-    /// Exactly.
-    Exact,
-    /// As [`Worker::now`] gave it, after the call arrived.
-    At(Now),
-}
 
 /// A call with valid arguments, and its key hashed.
 #[derive(Clone, Copy)]
@@ -63,60 +54,144 @@ impl Prepared<'_> {
 }
 
 impl Worker {
-    /// Decides one call by the short path if it can, and else by the general one.
+    /// Decides one call by the short path if it can, and else by the general one. `now` is from
+    /// [`Worker::now`], read after the call arrived.
     #[inline]
     pub fn decide(
         &mut self,
         call: &Prepared<'_>,
-        timing: Timing,
+        now: Now,
         patience: &mut Patience,
     ) -> Result<Progress> {
-        match self.decide_at_once(call, timing, |verdict| verdict) {
+        match self.decide_at_once(call, now) {
             Some(verdict) => Ok(Progress::Done(verdict, 0)),
             None => self.transact(std::slice::from_ref(call), patience),
         }
     }
 
     /// Decides the call if that takes no insertion and no wait, and otherwise changes nothing.
-    ///
-    /// `take` picks what the caller needs from the verdict, so that the rest is not computed.
     #[inline(always)]
-    pub fn decide_at_once<T>(
-        &mut self,
-        call: &Prepared<'_>,
-        timing: Timing,
-        take: impl Fn(Verdict) -> T,
-    ) -> Option<T> {
-        let Prepared { zone, plan, ask, .. } = call;
-        if !zone.is_plain {
-            return None;
-        }
-        let verdict = match plan.ruling(ask.op) {
+    pub fn decide_at_once(&self, call: &Prepared<'_>, now: Now) -> Option<Verdict> {
+        let Prepared { zone, plan, place, ask } = call;
+        let (lane, _) = self.kept_lane.as_ref().filter(|_| zone.is_plain)?;
+        let verdict = zone.policy.enforce(match plan.ruling(ask.op) {
             Some(ruling) => ruling,
-            None => {
-                let now = match timing {
-                    Timing::OutcomeOnly if zone.suits_spans => self.rough_now(),
-                    Timing::OutcomeOnly | Timing::Exact => self.now(),
-                    Timing::At(now) => now,
-                };
-                return with_algorithm!(plan.limit, |algorithm| self
-                    .step(algorithm, call, now)
-                    .map(&take));
+            None => with_algorithm!(plan.limit, |algorithm| self
+                .step_fully(zone, algorithm, place, ask, &now))?,
+        });
+        zone.count_call(*lane, ask.op, &verdict);
+        Some(verdict)
+    }
+
+    /// As [`Worker::decide_at_once`], from the call's arguments. It leaves an error to be found
+    /// again by the general path.
+    #[inline(always)]
+    pub fn call_at_once(
+        &mut self,
+        zone: &Zone,
+        op: Op,
+        key: &Key<'_>,
+        call: &Call<'_>,
+    ) -> Option<Verdict> {
+        let own_limit = zone.policy.own_limit(call).ok()?;
+        let prepared = zone.prepare(op, *key, call, own_limit.as_ref()).ok()?;
+        // The entry is on its way while the clock is read.
+        prepared.prefetch();
+        let now = self.now();
+        self.decide_at_once(&prepared, now)
+    }
+
+    /// As [`Worker::call_at_once`] for a check of which only `allowed` is wanted. That spares
+    /// the divisions behind the waits, and often the exact clock.
+    #[inline(always)]
+    pub fn allow_at_once(&mut self, zone: &Zone, key: Key<'_>, call: &Call<'_>) -> Option<bool> {
+        match zone.policy.short_identity(key) {
+            Some([low, high]) if call.is_plain() && zone.is_bare => {
+                with_algorithm!(zone.policy.limit(), |algorithm| self
+                    .allow(zone, algorithm, low, high, 1))
             }
-        };
-        Some(take(self.conclude(zone, ask.op, verdict)?))
+            _ => self.allow_planned(zone, &{ key }, call),
+        }
+    }
+
+    #[inline(never)]
+    fn allow_planned(&mut self, zone: &Zone, key: &Key<'_>, call: &Call<'_>) -> Option<bool> {
+        let Settings { max_cost, dry_run, .. } = zone.policy.settings;
+        if zone.is_plain
+            && !dry_run
+            && call.cost <= max_cost
+            && call.color.is_none()
+            && !call.has_own_limit()
+        {
+            let plan = zone.policy.plan(*key, call, None).ok()?;
+            let [low, high] = plan.identity;
+            return match plan.ruling(Op::Check) {
+                None => with_algorithm!(plan.limit, |algorithm| self
+                    .allow(zone, algorithm, low, high, call.cost)),
+                Some(ruling) => self.count_check(zone, ruling.allowed()),
+            };
+        }
+        let call = Call { max_delay: 0, ..*call };
+        self.call_at_once(zone, Op::Check, key, &call).map(|verdict| verdict.allowed())
+    }
+
+    /// The identity comes as two words, so that every argument is in a register.
+    #[inline(never)]
+    fn allow(
+        &mut self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        low: u64,
+        high: u64,
+        cost: u64,
+    ) -> Option<bool> {
+        let now = if zone.suits_spans { self.rough_now() } else { self.now() };
+        let ask = Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX);
+        let verdict =
+            self.step::<false>(zone, algorithm, &zone.table.place([low, high]), ask, now)?;
+        self.count_check(zone, verdict.allowed())
     }
 
     #[inline(always)]
-    fn step(&self, algorithm: &impl Algorithm, call: &Prepared<'_>, now: Now) -> Option<Verdict> {
-        let &Prepared { zone, ref place, ask, .. } = call;
-        let table: &Table = &zone.table;
+    fn count_check(&self, zone: &Zone, allowed: bool) -> Option<bool> {
+        let counter = if allowed { Counter::Allowed } else { Counter::Denied };
+        zone.count(self.kept_lane.as_ref()?.0, counter, 1);
+        Some(allowed)
+    }
+
+    #[inline(never)]
+    fn step_fully(
+        &self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        place: &Place,
+        ask: &Ask,
+        now: &Now,
+    ) -> Option<Verdict> {
+        let now = Now { latest: now.earliest, ..*now };
+        self.step::<true>(zone, algorithm, place, *ask, now)
+    }
+
+    #[inline(always)]
+    fn step<const WAITS: bool>(
+        &self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        place: &Place,
+        ask: Ask,
+        now: Now,
+    ) -> Option<Verdict> {
+        let table = &zone.table;
         let (number, lane) = self.kept_lane.as_ref()?;
         let entry = table.candidate(place)?;
-        if entry.version.is_held() || load(&entry.slot.identity) != place.identity {
+        if entry.version.is_held() {
+            give_way();
+            return None;
+        } else if load(&entry.slot.identity) != place.identity {
             return None;
         }
-        let step = algorithm.step(entry.head, table.records(entry.index), now, ask)?;
+        let step =
+            algorithm.step_with::<WAITS>(entry.head, table.records(entry.index), now, ask)?;
         let confirmed = match step.write {
             Some(write) => {
                 lane.commit_one(*number, &Change::slot(table, entry.index, entry.version, write))
@@ -124,18 +199,20 @@ impl Worker {
             None => entry.slot.lock.is_still(entry.version),
         };
         if !confirmed {
+            give_way();
             return None;
         }
         if ask.op != Op::Peek {
             entry.touch(&step);
         }
-        self.conclude(zone, ask.op, step.verdict)
+        Some(step.verdict)
     }
+}
 
-    #[inline(always)]
-    fn conclude(&self, zone: &Zone, op: Op, verdict: Verdict) -> Option<Verdict> {
-        let verdict = zone.policy.enforce(verdict);
-        zone.count_call(self.kept_lane.as_ref()?.0, op, &verdict);
-        Some(verdict)
-    }
+/// Another core is writing the entry. Passing its cache line back and forth costs many checks
+/// each way, so both get more done if this one stays off it for a moment.
+#[cold]
+#[inline(never)]
+fn give_way() {
+    back_off(4);
 }

@@ -32,9 +32,12 @@ impl Mark {
     /// The mark of an entry in `set` that had this one before `step`.
     #[inline(always)]
     pub(crate) fn after(self, step: &Step, set: &Set) -> Self {
-        let refused = !step.was_new && (!step.verdict.allowed() || self.0 & Self::REFUSED != 0);
-        let standing = if refused { Self::REFUSED } else { u32::from(step.spent) * Self::SPENT };
-        Self(standing).moved_to(set)
+        let refused = match (step.was_new, step.verdict.allowed()) {
+            (true, _) => 0,
+            (false, true) => self.0 & Self::REFUSED,
+            (false, false) => Self::REFUSED,
+        };
+        Self(refused | (u32::from(step.spent) * Self::SPENT)).moved_to(set)
     }
 
     /// The same standing, used just now in `set`.
@@ -45,7 +48,8 @@ impl Mark {
 
     /// The least is evicted first.
     fn rank(self, set_time: u16) -> u32 {
-        self.0 & (Self::SPENT | Self::REFUSED) | u32::from(!set_time.wrapping_sub(self.0 as u16))
+        let standing = (self.0 & (Self::SPENT | Self::REFUSED)).min(Self::REFUSED);
+        standing | u32::from(!set_time.wrapping_sub(self.0 as u16))
     }
 }
 
@@ -115,7 +119,10 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
             },
         };
         best.ok_or_else(|| {
-            let entry = self.table.entry(sets[0], self.place.home_way());
+            let entries = sets.into_iter().flat_map(|set| (0..WAYS).map(move |way| (set, way)));
+            let mut entries = entries.map(|(set, way)| self.table.entry(set, way));
+            let held = entries.find(|entry| entry.version.is_held());
+            let entry = held.unwrap_or_else(|| self.table.entry(sets[0], 0));
             self.table.blocker(Target::Slot(entry.index), entry.version)
         })
     }

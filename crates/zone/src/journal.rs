@@ -68,6 +68,10 @@ impl<'a> Change<'a> {
         Self { target: Target::Gate(set), ..Self::slot(table, 0, version, Write::default()) }
     }
 
+    pub(crate) fn emptying(table: &'a Table, index: usize, version: Word) -> Self {
+        Self::slot(table, index, version, Write::default()).for_tenant(Tenant::NOBODY)
+    }
+
     pub(crate) fn for_tenant(self, tenant: Tenant) -> Self {
         Self { tenant: Some(tenant), ..self }
     }
@@ -210,6 +214,17 @@ impl Lane {
         phase
     }
 
+    /// Gives up the lane, which must hold no lock.
+    pub(crate) fn leave(&self) {
+        self.begin(0, 0);
+        self.owner.store(0, Release);
+    }
+
+    /// A number that changes with every transaction, and whenever the lane is left.
+    pub(crate) fn activity(&self) -> u64 {
+        self.phase.load(Relaxed) / SEQUENCE
+    }
+
     /// Makes one change, unless its lock has moved on.
     #[inline(always)]
     pub(crate) fn commit_one(&self, number: u16, change: &Change<'_>) -> bool {
@@ -292,6 +307,15 @@ impl Lane {
         changes
             .find(|change| change.target == blocker.target)
             .map(|change| Glimpse { phase, change })
+    }
+
+    /// Whether the lock of `blocker` names this lane though no transaction of the lane took it.
+    pub(crate) fn disowns(&self, blocker: &Blocker<'_>) -> bool {
+        let phase = self.phase.load(Acquire);
+        let is_unlisted =
+            !blocker.has_moved() && self.glimpse(blocker).is_none() && !blocker.has_moved();
+        fence(Acquire);
+        is_unlisted && self.phase.load(Relaxed) == phase
     }
 
     pub(crate) fn is_still(&self, glimpse: &Glimpse<'_>) -> bool {

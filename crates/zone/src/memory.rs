@@ -150,8 +150,10 @@ pub(crate) fn ways_tagged(set: &Set, tag: u16) -> u32 {
     // SAFETY: a `Set` is 64 bytes, aligned to 64, and any bytes are a vector. There is no atomic
     // vector load, so the read is volatile; a torn result is harmless, since every match is checked
     // against the slot and every miss against the gate.
-    let halves = unsafe { std::ptr::from_ref(set).cast::<[i16x16; 2]>().read_volatile() };
-    let [low, high] = halves.map(|half| half.simd_eq(i16x16::splat(tag as i16)).to_bitmask());
+    let half =
+        |index| unsafe { std::ptr::from_ref(set).cast::<i16x16>().add(index).read_volatile() };
+    let wanted = i16x16::splat(tag as i16);
+    let (low, high) = (half(0).simd_eq(wanted).to_bitmask(), half(1).simd_eq(wanted).to_bitmask());
     (low | high << 16) & ((1 << WAYS) - 1)
 }
 

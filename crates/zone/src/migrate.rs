@@ -5,18 +5,16 @@
 //! before it moves, or misses it, meets the seal, and follows. So no charge is lost, and a key is
 //! never in both tables.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use ratezone_core::algorithm::{Log, Write};
-use ratezone_core::{Counter, Error, ErrorKind, Result};
+use ratezone_core::algorithm::Write;
+use ratezone_core::{Counter, Result};
 
 use crate::evict::Search;
+use crate::glance::relaid;
 use crate::journal::{Change, Tenant};
 use crate::lock::Word;
-use crate::table::{self, EMPTY, Entry, Lookup, Place, Table, Target, WAYS, load};
+use crate::table::{self, Entry, Lookup, Place, Table, Target, WAYS, load};
 use crate::transaction::Setback;
-use crate::wait::Obstacle;
-use crate::{Patience, Worker, Zone, crash};
+use crate::{Worker, Zone, crash};
 
 type Attempt<'a> = std::result::Result<(), Setback<'a>>;
 
@@ -56,10 +54,7 @@ impl Worker {
     ) -> Attempt<'a> {
         let (table, shape, now) = (&zone.table, &zone.policy.settings.shape, self.now());
         let place = table.place(load(&entry.slot.identity));
-        let empty = |table, index, version| {
-            Change::slot(table, index, version, Write::default()).for_tenant(Tenant::NOBODY)
-        };
-        let leave = empty(previous, entry.index, entry.version);
+        let leave = Change::emptying(previous, entry.index, entry.version);
         let commit = |changes: &mut [Change<'_>], when_locked: &dyn Fn()| {
             self.lane(lane)
                 .commit(lane, changes, when_locked)
@@ -83,14 +78,11 @@ impl Worker {
         // empty slot can bear.
         if !vacancy.is_empty() {
             let count_loss = || zone.count(lane, Counter::Evicted, vacancy.loses_state().into());
-            commit(&mut [empty(table, vacancy.index, version)], &count_loss)?;
+            commit(&mut [Change::emptying(table, vacancy.index, version)], &count_loss)?;
             version = version.next();
         }
         let (from, to) = (previous.records_per_slot, table.records_per_slot);
-        let (head, records) = match shape.is_ring() {
-            true => Log::repack(entry.head, previous.records(entry.index), from as u32, to as u32),
-            false => (entry.head, (0..to).map(previous.records(entry.index)).collect()),
-        };
+        let (head, records) = relaid(shape, entry.head, previous.records(entry.index), from, to);
         let copy_records = || {
             let words = (0..to).filter_map(|at| table.record(vacancy.index, at));
             words.zip(&records).for_each(|(words, record)| table::store(words, *record));
@@ -110,45 +102,9 @@ impl Worker {
         for set in 0..previous.sets.len() {
             self.insist(|_, _| seal(previous, set))?;
         }
-        for (set, way) in (0..previous.slots.len()).map(|index| (index / WAYS, index % WAYS)) {
-            self.insist(|worker, lane| {
-                let entry = previous.entry(set, way);
-                if entry.version.is_held() {
-                    Err(Setback::Blocked(
-                        previous.blocker(Target::Slot(entry.index), entry.version),
-                    ))
-                } else if entry.set.tags[way].load(Relaxed) == EMPTY {
-                    Ok(())
-                } else {
-                    worker.move_entry(zone, previous, entry, lane)
-                }
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Repeats `attempt` until it succeeds, or a stopped process is in its way.
-    fn insist<'a>(&mut self, attempt: impl Fn(&mut Self, u16) -> Attempt<'a>) -> Result<()> {
-        let mut patience = Patience::default();
-        loop {
-            let obstacle = match self.with_lane(&attempt) {
-                Some(Ok(())) => return Ok(()),
-                Some(Err(Setback::Conflict)) => Obstacle::Gone,
-                Some(Err(Setback::Blocked(blocker))) if blocker.moves_soon() => Obstacle::Gone,
-                Some(Err(Setback::Blocked(blocker))) => self.face(&blocker, &mut patience),
-                Some(Err(Setback::Sealed)) => Obstacle::Stalled,
-                None => patience.pause_for_lane().map_or(Obstacle::Stalled, Obstacle::Wait),
-            };
-            match obstacle {
-                Obstacle::Gone => {}
-                Obstacle::Wait(pause) => std::thread::sleep(pause),
-                Obstacle::Stalled => {
-                    return Err(Error::new(
-                        ErrorKind::Io,
-                        "a stopped process holds one of its keys",
-                    ));
-                }
-            }
-        }
+        self.sweep(previous, |worker, entry, lane| {
+            worker.move_entry(zone, previous, entry, lane).map(|()| 1)
+        })
+        .map(drop)
     }
 }

@@ -17,7 +17,7 @@ use crate::control::{self, Control};
 use crate::directory;
 use crate::publish::Revision;
 use crate::table::Table;
-use crate::zone::Zone;
+use crate::{Worker, Zone};
 
 /// Where a store's tables are.
 pub(crate) enum Home {
@@ -46,7 +46,7 @@ impl View {
     }
 
     pub(crate) fn table(&self, id: u32) -> Option<&Table> {
-        self.zones.iter().flat_map(Zone::tables).find(|table| table.id == id)
+        self.zones.iter().flat_map(|zone| zone.tables()).find(|table| table.id == id)
     }
 }
 
@@ -144,11 +144,13 @@ impl Store {
                 Some(table) => Ok(table.clone()),
                 None => self.home.open_table(listing.name(), file, catalog),
             };
+            let is_plain = listing.previous.is_none() && !catalog.forced_degraded;
             Ok(Arc::new(Zone {
                 table: table(listing.table)?,
                 previous: listing.previous.map(table).transpose()?,
                 counters: self.control.counters(listing.counters_at)?,
-                is_plain: listing.previous.is_none() && !catalog.forced_degraded,
+                is_plain,
+                is_bare: is_plain && !policy.has_lists() && !policy.settings.dry_run,
                 suits_spans: clock::span_suits(policy.shortest_refill_time()),
                 geometry: listing.table.geometry,
                 origin: listing.origin,
@@ -179,6 +181,11 @@ impl Store {
     /// Every zone, as it is now.
     pub fn zones(&self) -> Result<Vec<Arc<Zone>>> {
         Ok(self.view()?.zones.clone())
+    }
+
+    /// Forgets every key of the zone called `name`, and gives the number that had not recovered.
+    pub fn clear(self: &Arc<Self>, name: &str) -> Result<u64> {
+        Worker::new(self.clone())?.clear(&*self.zone(name)?)
     }
 
     /// The statistics of one zone or of all. It takes time in proportion to the keys held.

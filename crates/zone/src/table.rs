@@ -49,14 +49,23 @@ pub(crate) struct Slot {
 #[repr(C)]
 pub(crate) struct SharedRecord(pub [AtomicU64; 2]);
 
+// Plain loops: the array and iterator adapters are not always inlined into a check.
 #[inline(always)]
+#[allow(clippy::needless_range_loop)]
 pub(crate) fn load<const N: usize>(words: &[AtomicU64; N]) -> [u64; N] {
-    std::array::from_fn(|index| words[index].load(Relaxed))
+    let mut values = [0; N];
+    for index in 0..N {
+        values[index] = words[index].load(Relaxed);
+    }
+    values
 }
 
 #[inline(always)]
+#[allow(clippy::needless_range_loop)]
 pub(crate) fn store<const N: usize>(words: &[AtomicU64; N], values: [u64; N]) {
-    words.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
+    for index in 0..N {
+        words[index].store(values[index], Relaxed);
+    }
 }
 
 /// How many keys a zone holds, and in how many bytes.
@@ -151,7 +160,7 @@ pub(crate) struct Place {
 impl Place {
     #[inline(always)]
     pub(crate) fn tag(&self) -> u16 {
-        (self.hash as u16).max(1)
+        self.hash as u16 | 1
     }
 
     /// The way that the key takes if it is free. Its slot can be fetched before the tags arrive.
@@ -273,13 +282,18 @@ impl Table {
     #[inline(always)]
     pub(crate) fn candidate(&self, place: &Place) -> Option<Entry<'_>> {
         let mut set = self.first_set(place);
-        memory::prefetch(&self.slots[set * WAYS + place.home_way()]);
-        let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
-        if ways == 0 {
-            set = self.second_set(place);
-            ways = memory::ways_tagged(&self.sets[set], place.tag());
+        let mut way = place.home_way();
+        // Most keys are in their home way. The processor guesses so, and fetches the slot while
+        // the tags are still on their way.
+        if self.sets[set].tags[way].load(Relaxed) != place.tag() {
+            let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
+            if ways == 0 {
+                set = self.second_set(place);
+                ways = memory::ways_tagged(&self.sets[set], place.tag());
+            }
+            way = std::num::NonZero::new(ways)?.trailing_zeros() as usize;
         }
-        (ways != 0).then(|| self.entry(set, ways.trailing_zeros() as usize))
+        Some(self.entry(set, way))
     }
 
     #[inline(always)]
@@ -288,6 +302,19 @@ impl Table {
         let slot = &self.slots[index];
         let version = slot.lock.read();
         Entry { set: &self.sets[set], slot, index, version, head: load(&slot.head) }
+    }
+
+    /// Every slot that has a tag, as it is when the pass reaches it.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.sets.iter().enumerate().flat_map(move |(set, tags)| {
+            let empty = memory::ways_tagged(tags, EMPTY);
+            (0..WAYS).filter(move |way| empty & 1 << way == 0).map(move |way| self.entry(set, way))
+        })
+    }
+
+    /// The slot at `index`, as it is now.
+    pub(crate) fn entry_at(&self, index: usize) -> Entry<'_> {
+        self.entry(index / WAYS, index % WAYS)
     }
 
     pub(crate) fn find(&self, place: &Place) -> Lookup<'_> {

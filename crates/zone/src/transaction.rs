@@ -11,10 +11,11 @@ use arrayvec::ArrayVec;
 use ratezone_core::algorithm::{Head, Now, Record, Step};
 use ratezone_core::{Counter, Error, MAX_COST, MAX_REQUESTS, Op, Result, Verdict};
 
+use crate::control::SHARED_LANE;
 use crate::evict::{Mark, Search};
 use crate::journal::{Change, MAX_CHANGES, Tenant};
 use crate::lock::Word;
-use crate::table::{Blocker, Entry, Lookup, Target, WAYS, load};
+use crate::table::{Blocker, Entry, Lookup, Target, WAYS};
 use crate::wait::{Obstacle, back_off};
 use crate::{Patience, Prepared, Worker};
 
@@ -58,6 +59,15 @@ impl Item<'_> {
 
     fn degraded(&self) -> Verdict {
         self.call.zone.policy.degraded(self.call.plan.limit)
+    }
+
+    /// Whether the entry, or its absence, is still as it was read.
+    fn is_unchanged(&self) -> bool {
+        let table = &self.call.zone.table;
+        match self.found {
+            Ok(entry) => entry.slot.lock.is_still(entry.version),
+            Err(gate) => table.sets[table.first_set(&self.call.place)].gate.is_still(gate),
+        }
     }
 
     fn is_dry_run(&self) -> bool {
@@ -109,20 +119,20 @@ impl Worker {
         let mut items = Items::new();
         gather(calls, &mut items)?;
         let progress = self.with_lane(|worker, lane| worker.persist(&mut items, lane, patience));
-        Ok(progress.unwrap_or_else(|| match patience.pause_for_lane() {
+        Ok(progress.unwrap_or_else(|| match self.pause_for_lane(patience) {
             Some(pause) => Progress::Wait(pause),
-            None => conclude(&items, None),
+            None => conclude(&items, SHARED_LANE),
         }))
     }
 
     fn persist(&mut self, items: &mut Items<'_>, lane: u16, patience: &mut Patience) -> Progress {
         if self.view.forced_degraded {
-            return conclude(items, Some(lane));
+            return conclude(items, lane);
         }
         let mut conflicts = 0;
         loop {
             let Err((index, setback)) = self.attempt(items, lane) else {
-                return conclude(items, Some(lane));
+                return conclude(items, lane);
             };
             items.iter_mut().for_each(|item| item.step = None);
             let item = &mut items[index];
@@ -138,8 +148,7 @@ impl Worker {
                 Setback::Sealed => item.ruling = Some(item.degraded()),
                 Setback::Blocked(blocker) if blocker.moves_soon() => {}
                 Setback::Blocked(blocker) => {
-                    let now = self.now();
-                    item.ruling = self.read_past(&blocker, &item.call, now);
+                    item.ruling = self.decide_by_reading(&item.call);
                     if item.ruling.is_none() {
                         match self.face(&blocker, patience) {
                             Obstacle::Gone => {}
@@ -193,9 +202,7 @@ impl Worker {
         }
         for (index, item) in items.iter().enumerate() {
             let is_written = passes && item.step.is_some_and(|step| step.write.is_some());
-            if let (Ok(entry), Some(_), false) = (&item.found, &item.step, is_written)
-                && !entry.slot.lock.is_still(entry.version)
-            {
+            if item.step.is_some() && !is_written && !item.is_unchanged() {
                 return Err((index, Setback::Conflict));
             }
         }
@@ -274,45 +281,19 @@ impl Worker {
         };
         if committed { Ok(()) } else { Err((0, Setback::Conflict)) }
     }
-
-    /// The verdict on a key whose slot is locked, if its committed state gives one with no write.
-    /// So an offender is refused at once, whatever has become of the holder.
-    fn read_past(&self, blocker: &Blocker<'_>, call: &Prepared<'_>, now: Now) -> Option<Verdict> {
-        let Target::Slot(index) = blocker.target else { return None };
-        let table = Some(blocker.table).filter(|table| table.id == call.zone.table.id)?;
-        let lane = self.store.control.lanes.get(usize::from(blocker.word.lane()))?;
-        let glimpse = lane.glimpse(blocker)?;
-        let change = glimpse.is_committed().then_some(glimpse.change);
-        let slot = &table.slots[index];
-        let tenant = change.and_then(|change| change.tenant);
-        let identity = tenant.map_or_else(|| load(&slot.identity), |tenant| tenant.identity);
-        let head = change.map_or_else(|| load(&slot.head), |change| change.write.head);
-        let records = |at: usize| match change.and_then(|change| change.write.record) {
-            Some((written, record)) if written as usize == at => record,
-            _ => table.records(index)(at),
-        };
-        let step = call.plan.limit.step(head, records, now, call.ask)?;
-        let holds = identity == call.place.identity
-            && lane.is_still(&glimpse)
-            && slot.lock.is_still(blocker.word);
-        (holds && step.write.is_none()).then_some(step.verdict)
-    }
 }
 
-/// Counts the call, if there is a lane to count it in, and gives its verdict. A refused call
-/// counts only in the zones that refused it.
-fn conclude(items: &Items<'_>, lane: Option<u16>) -> Progress {
+/// Counts the call and gives its verdict. A refused call counts only in the zones that refused it.
+fn conclude(items: &Items<'_>, lane: u16) -> Progress {
     let verdicts = items.iter().map(|item| (item.verdict(), !item.is_dry_run()));
     let (index, verdict) = match &items[..] {
         [only] => (0, only.verdict()),
         _ => Verdict::combine(verdicts).expect("gather refuses an empty call"),
     };
     for item in items {
-        match (lane, item.verdict()) {
-            (Some(lane), own) if verdict.allowed() || !own.allowed() => {
-                item.call.zone.count_call(lane, item.call.ask.op, &own);
-            }
-            _ => {}
+        let own = item.verdict();
+        if verdict.allowed() || !own.allowed() {
+            item.call.zone.count_call(lane, item.call.ask.op, &own);
         }
     }
     Progress::Done(verdict, items[index].index)

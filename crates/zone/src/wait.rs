@@ -6,10 +6,14 @@
 
 use std::time::Duration;
 
+use ratezone_core::{Error, ErrorKind, Result};
+
 use crate::Worker;
 use crate::control::LANES;
 use crate::lock::Word;
 use crate::table::{Blocker, Target};
+use crate::transaction::Setback;
+use crate::worker::BORROWED_LANES;
 
 /// How long one holder may stand still. This counts the pauses asked for and not the time passed,
 /// so a waiter that is starved or frozen along with the holder does not give up early.
@@ -33,11 +37,6 @@ impl Patience {
         let pause = self.waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
         self.waited += pause;
         (self.waited <= PATIENCE).then_some(pause)
-    }
-
-    /// The next pause while every lane that can be borrowed is in use.
-    pub(crate) fn pause_for_lane(&mut self) -> Option<Duration> {
-        self.pause_for((0, Target::Gate(0), Word::SEALED))
     }
 }
 
@@ -79,6 +78,44 @@ pub(crate) fn back_off(round: u32) {
 }
 
 impl Worker {
+    /// The next pause while every lane that can be borrowed is in use. Patience runs out only if
+    /// none of them changes hands.
+    pub(crate) fn pause_for_lane(&self, patience: &mut Patience) -> Option<Duration> {
+        let activity =
+            BORROWED_LANES.map(|lane| self.lane(lane).activity()).fold(0, u64::wrapping_add);
+        patience.pause_for((0, Target::Gate(0), Word(activity as u32)))
+    }
+
+    /// Repeats `attempt` until it succeeds, or a stopped process is in its way.
+    pub(crate) fn insist<'a, T>(
+        &mut self,
+        attempt: impl Fn(&mut Self, u16) -> std::result::Result<T, Setback<'a>>,
+    ) -> Result<T> {
+        let mut patience = Patience::default();
+        loop {
+            let obstacle = match self.with_lane(&attempt) {
+                Some(Ok(result)) => return Ok(result),
+                Some(Err(Setback::Conflict)) => Obstacle::Gone,
+                Some(Err(Setback::Blocked(blocker))) if blocker.moves_soon() => Obstacle::Gone,
+                Some(Err(Setback::Blocked(blocker))) => self.face(&blocker, &mut patience),
+                Some(Err(Setback::Sealed)) => Obstacle::Stalled,
+                None => {
+                    self.pause_for_lane(&mut patience).map_or(Obstacle::Stalled, Obstacle::Wait)
+                }
+            };
+            match obstacle {
+                Obstacle::Gone => {}
+                Obstacle::Wait(pause) => std::thread::sleep(pause),
+                Obstacle::Stalled => {
+                    return Err(Error::new(
+                        ErrorKind::Io,
+                        "a stopped process holds one of the zone's keys",
+                    ));
+                }
+            }
+        }
+    }
+
     pub(crate) fn face(&self, blocker: &Blocker<'_>, patience: &mut Patience) -> Obstacle {
         let number = blocker.word.lane();
         if !blocker.word.is_held() {
@@ -101,7 +138,8 @@ impl Worker {
                 lane.mark_stalled(&glimpse);
                 Obstacle::Stalled
             }
-            (None, None) => blocker.break_open(),
+            (None, None) if lane.disowns(blocker) => blocker.break_open(),
+            (None, None) => Obstacle::Gone,
         }
     }
 }

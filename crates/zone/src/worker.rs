@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use ratezone_core::Result;
 use ratezone_core::algorithm::Now;
-use ratezone_core::{Counter, Result};
 
 use crate::clock::Clock;
-use crate::control::{Header, LANES};
+use crate::control::{Header, SHARED_LANE};
 use crate::journal::Lane;
 use crate::memory::One;
 use crate::store::View;
@@ -15,7 +15,8 @@ use crate::{Store, Zone, crash};
 
 /// Lanes below this are kept by a thread for its life. The rest are borrowed, a call at a time,
 /// by the threads that found none to keep, so there is no limit on threads.
-const KEPT_LANES: u16 = LANES as u16 - 64;
+const KEPT_LANES: u16 = SHARED_LANE - 64;
+pub(crate) const BORROWED_LANES: std::ops::Range<u16> = KEPT_LANES..SHARED_LANE;
 
 /// Decides calls for one thread of one process.
 pub struct Worker {
@@ -81,16 +82,11 @@ impl Worker {
         self.clock.rough(&self.header)
     }
 
-    /// Counts checks that a socket client had to answer by `on_error`.
-    pub fn count_degraded(&mut self, zone: &Zone, calls: u64) {
-        self.with_lane(|_, lane| zone.count(lane, Counter::Degraded, calls));
-    }
-
     /// Runs `action` with a lane, unless every lane is in use just now.
     #[inline]
     pub(crate) fn with_lane<T>(&mut self, action: impl FnOnce(&mut Self, u16) -> T) -> Option<T> {
         let kept = self.kept_lane.as_ref().map(|kept| kept.0);
-        let lane = kept.or_else(|| self.find_lane(KEPT_LANES..LANES as u16))?;
+        let lane = kept.or_else(|| self.find_lane(BORROWED_LANES))?;
         let result = action(self, lane);
         if kept.is_none() {
             self.leave_lane(lane);
@@ -139,7 +135,7 @@ impl Worker {
     }
 
     pub(crate) fn leave_lane(&self, number: u16) {
-        self.lane(number).owner.store(0, Release);
+        self.lane(number).leave();
     }
 }
 

@@ -1,14 +1,14 @@
 //! One zone as one catalog describes it: its policy, its table and its counters.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
 use ratezone_core::{Counter, Op, Policy, Reason, Verdict, ZoneStats};
 
 use crate::catalog::Origin;
-use crate::memory::{AtomicU64, Region, ways_tagged};
-use crate::table::{EMPTY, Geometry, Table, WAYS};
+use crate::control::SHARED_LANE;
+use crate::memory::{AtomicU64, Region};
+use crate::table::{Geometry, Table};
 
 /// One lane's totals for one zone. Only the lane's owner writes them, so no atomic add is needed.
 #[repr(C, align(128))]
@@ -23,6 +23,8 @@ pub struct Zone {
     pub(crate) counters: Region<Counters>,
     /// Whether a hit in `table` can be decided with nothing else looked at.
     pub(crate) is_plain: bool,
+    /// Whether it is plain, and has no lists and no dry run either.
+    pub(crate) is_bare: bool,
     /// Whether a span of time is close enough for all its limits.
     pub(crate) suits_spans: bool,
     pub(crate) geometry: Geometry,
@@ -51,8 +53,9 @@ impl Zone {
         self.geometry.size() > 16 * ratezone_core::units::MIB
     }
 
-    pub(crate) fn tables(self: &Arc<Self>) -> impl Iterator<Item = &Table> {
-        std::iter::once(&self.table).chain(&self.previous)
+    /// In the order that entries move, so that a pass over them misses none.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.previous.iter().chain([&self.table])
     }
 
     #[inline(always)]
@@ -64,37 +67,42 @@ impl Zone {
     /// Counts a call that was answered with `verdict`.
     #[inline(always)]
     pub(crate) fn count_call(&self, lane: u16, op: Op, verdict: &Verdict) {
+        let count = |counter| match lane {
+            SHARED_LANE => self.count_shared(counter, 1),
+            _ => self.count(lane, counter, 1),
+        };
         if op == Op::Check {
-            self.count(lane, Counter::of(verdict), 1);
+            count(Counter::of(verdict));
             if verdict.would_deny {
-                self.count(lane, Counter::WouldDeny, 1);
+                count(Counter::WouldDeny);
             }
         }
         if verdict.reason == Reason::Degraded {
-            self.count(lane, Counter::Degraded, 1);
+            count(Counter::Degraded);
         }
     }
 
+    /// Adds to a counter from outside any worker.
+    #[cold]
+    pub fn count_shared(&self, counter: Counter, amount: u64) {
+        self.counters[usize::from(SHARED_LANE)].0[counter as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn total(&self, counter: Counter) -> u64 {
+        self.counters
+            .iter()
+            .map(|lane| lane.0[counter as usize].load(Relaxed))
+            .fold(0, u64::wrapping_add)
+    }
+
     /// Reads the whole table, so it takes time in proportion to the keys held.
-    pub(crate) fn stats(self: &Arc<Self>, now: Now) -> ZoneStats {
+    pub(crate) fn stats(&self, now: Now) -> ZoneStats {
         let settings = &self.policy.settings;
         let (mut keys, mut live_keys) = (0, 0);
-        for table in self.tables() {
-            for set in 0..table.sets.len() {
-                let empty = ways_tagged(&table.sets[set], EMPTY);
-                for way in (0..WAYS).filter(|way| empty & 1 << way == 0) {
-                    keys += 1;
-                    live_keys +=
-                        u64::from(!settings.shape.has_recovered(table.entry(set, way).head, now));
-                }
-            }
+        for entry in self.tables().flat_map(Table::entries) {
+            keys += 1;
+            live_keys += u64::from(!settings.shape.has_recovered(entry.head, now));
         }
-        let total = |&counter: &Counter| {
-            self.counters
-                .iter()
-                .map(|lane| lane.0[counter as usize].load(Relaxed))
-                .fold(0, u64::wrapping_add)
-        };
         ZoneStats {
             name: settings.name.clone(),
             algorithm: settings.algorithm.to_string(),
@@ -106,7 +114,7 @@ impl Zone {
             live_keys,
             rated_keys: self.geometry.rated_keys(),
             max_keys: self.geometry.max_keys(),
-            counters: Counter::ALL.iter().map(total).collect(),
+            counters: Counter::ALL.iter().map(|&counter| self.total(counter)).collect(),
         }
     }
 }

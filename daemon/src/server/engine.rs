@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use ratezone_core::algorithm::Now;
 use ratezone_core::config::MAX_ZONES;
 use ratezone_core::wire::{self, Frame, FrameType, Item, KeyParts, Reply, ZoneInfo};
-use ratezone_core::{Error, ErrorKind, Limit, MAX_REQUESTS, Op, Result};
-use ratezone_zone::{Patience, Prepared, Progress, Timing, Worker, Zone};
+use ratezone_core::{Counter, Error, ErrorKind, Limit, MAX_REQUESTS, Op, Result};
+use ratezone_zone::{Patience, Prepared, Progress, Worker, Zone};
 
 /// How many calls of a pipeline have their memory on its way at once.
 pub(super) const LOOKAHEAD: usize = 32;
@@ -55,7 +56,7 @@ impl Engine {
             ));
         };
         let zone = zone_at(&self.zones, u16::from_le_bytes([low, high]))?;
-        self.worker.count_degraded(zone, u64::from_le_bytes(calls));
+        zone.count_shared(Counter::Degraded, u64::from_le_bytes(calls));
         Ok(Reply::Done)
     }
 
@@ -65,14 +66,14 @@ impl Engine {
         &mut self,
         op: Op,
         body: &mut &[u8],
-        timing: Timing,
+        now: Now,
         patience: &mut Patience,
     ) -> Result<Progress> {
         let mut parts = KeyParts::new();
         let Item { zone, key, call } = wire::decode_item(body, &mut parts)?;
         let zone = zone_at(&self.zones, zone)?;
         let own_limit = zone.policy().own_limit(&call)?;
-        self.worker.decide(&zone.prepare(op, key, &call, own_limit.as_ref())?, timing, patience)
+        self.worker.decide(&zone.prepare(op, key, &call, own_limit.as_ref())?, now, patience)
     }
 
     pub(super) fn decide_all(

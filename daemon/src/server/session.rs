@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratezone_core::wire::{self, FrameType, Reply};
 use ratezone_core::{ErrorKind, Result};
-use ratezone_zone::{Patience, Progress, Timing};
+use ratezone_zone::{Patience, Progress};
 
 use super::engine::{Engine, LOOKAHEAD};
 
@@ -66,7 +66,7 @@ impl Session {
             engine.follow_catalog();
         }
         // Every call in `input` has arrived and none is answered, so this instant is within each.
-        let timing = Timing::At(engine.worker.now());
+        let now = engine.worker.now();
         let mut calls = 0;
         while let Some(frame) = wire::decode_frame(input)? {
             let (mut body, rest) = (&frame.body[self.answered..], &input[frame.length()..]);
@@ -80,7 +80,7 @@ impl Session {
                             engine.prefetch(body, rest);
                         }
                         calls += 1;
-                        engine.decide_one(op, &mut body, timing, &mut self.patience)
+                        engine.decide_one(op, &mut body, now, &mut self.patience)
                     }
                     FrameType::CheckAll => {
                         engine.decide_all(std::mem::take(&mut body), &mut self.patience)

@@ -61,8 +61,10 @@ impl Meter for Usage<'_> {
     fn admit(&self, ask: Ask) -> Admission {
         let Bucket { capacity, undelayed, .. } = *self.bucket;
         let used = self.level.used.saturating_add(ask.cost);
-        if used <= undelayed || ask.max_delay == 0 || undelayed == capacity {
-            return Admission::of(used <= undelayed, || self.level.may_reach(ask.cost, undelayed));
+        if used <= undelayed {
+            return Admission::PASS;
+        } else if ask.max_delay == 0 || undelayed == capacity {
+            return Admission::refuse_unless(self.level.may_reach(ask.cost, undelayed));
         }
         if !self.now.is_exact() {
             return Admission::Unsure;
@@ -101,6 +103,7 @@ impl Meter for Usage<'_> {
         Write { head: self.level.add(cost), record: None }
     }
 
+    #[inline(always)]
     fn remove(&mut self, cost: u64) -> Write {
         Write { head: self.level.remove(cost), record: None }
     }

@@ -115,7 +115,8 @@ impl Meter for Usage<'_> {
 
     #[inline(always)]
     fn admit(&self, ask: Ask) -> Admission {
-        Admission::of(self.used.saturating_add(ask.cost) <= self.window.count, || false)
+        let fits = self.used.saturating_add(ask.cost) <= self.window.count;
+        if fits { Admission::PASS } else { Admission::Refuse }
     }
 
     #[inline(always)]
@@ -133,6 +134,7 @@ impl Meter for Usage<'_> {
         self.store(charged(self.used, cost))
     }
 
+    #[inline(always)]
     fn remove(&mut self, cost: u64) -> Write {
         self.store(self.used.saturating_sub(cost))
     }

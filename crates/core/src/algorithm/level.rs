@@ -69,14 +69,17 @@ impl<'a> Level<'a> {
                 return None;
             }
         }
-        let drained = wide(stamp - head[0], drain.per_nanosecond)
-            + u128::from(head[2].min(drain.unit.wrapping_sub(1)));
-        if drained < wide(used, drain.unit) {
-            (level.used, level.drained) = (used, drained as u64);
-            if drained >= u128::from(drain.unit) {
+        (level.used, level.drained) = (used, head[2].min(drain.unit.wrapping_sub(1)));
+        if stamp > head[0] {
+            let drained = wide(stamp - head[0], drain.per_nanosecond) + u128::from(level.drained);
+            if drained < u128::from(drain.unit) {
+                level.drained = drained as u64;
+            } else if drained >= wide(used, drain.unit) {
+                (level.used, level.drained) = (0, 0);
+            } else {
                 let whole = (drained / u128::from(drain.unit.max(1))) as u64;
                 level.used -= whole;
-                level.drained = level.drained.wrapping_sub(whole.wrapping_mul(drain.unit));
+                level.drained = (drained as u64).wrapping_sub(whole.wrapping_mul(drain.unit));
             }
         }
         Some(level)
@@ -126,8 +129,8 @@ impl<'a> Level<'a> {
         // ends, move the stamp so that it empties at the end: `cost` then drains no earlier than
         // it truly may.
         if self.used == 0 {
-            self.stamp = self.stamp.max(self.now.latest);
-        } else if self.may_reach(0, 0) {
+            (self.stamp, self.drained) = (self.stamp.max(self.now.latest), 0);
+        } else if self.stamp < self.now.latest && self.may_reach(0, 0) {
             let level = (self.excess(0, 0) >> (UNIT_SCALE_BITS - 16)) as u64;
             let drains_in = (wide(level, self.drain.fine_interval) >> (16 + 8)) as u64;
             self.stamp = self.stamp.max(self.now.latest.saturating_sub(drains_in));
@@ -136,6 +139,7 @@ impl<'a> Level<'a> {
         self.store()
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, cost: u64) -> Head {
         self.used = self.used.saturating_sub(cost);
         if self.used == 0 {

@@ -226,17 +226,16 @@ impl<R: Records> Meter for Usage<'_, R> {
 
     #[inline(always)]
     fn admit(&self, ask: Ask) -> Admission {
-        let count = self.log.count;
-        Admission::of(self.used().saturating_add(ask.cost) <= count, || {
-            // Nothing comes back before the oldest record has had its period.
-            let returns_at =
-                self.ring.get(0)[0].saturating_add(self.log.period).min(self.lapses_at);
-            !self.now.is_exact()
-                && returns_at <= self.now.latest
-                && count
-                    .checked_sub(ask.cost)
-                    .is_some_and(|room| self.reaches(room) <= self.now.latest)
-        })
+        let Some(room) = self.log.count.checked_sub(ask.cost) else { return Admission::Refuse };
+        if self.used() <= room {
+            return Admission::PASS;
+        }
+        // Nothing comes back before the oldest record has had its period.
+        let returns_at = self.ring.get(0)[0].saturating_add(self.log.period).min(self.lapses_at);
+        let Now { earliest, latest, .. } = self.now;
+        Admission::refuse_unless(
+            earliest < latest && returns_at <= latest && self.reaches(room) <= latest,
+        )
     }
 
     #[inline(always)]
@@ -271,6 +270,7 @@ impl<R: Records> Meter for Usage<'_, R> {
         self.store(time.max(self.newest), super::charged(self.total, cost))
     }
 
+    #[inline(always)]
     fn remove(&mut self, cost: u64) -> Write {
         let total = self.total.saturating_sub(cost);
         if total == 0 {

@@ -137,16 +137,10 @@ pub enum Admission {
 impl Admission {
     const PASS: Self = Self::Pass { delay: 0, color: None };
 
-    /// For usage that only falls with time: `fits_later` is asked only if it does not fit now.
+    /// For a cost that does not fit at the start of the present's span.
     #[inline(always)]
-    fn of(fits: bool, fits_later: impl FnOnce() -> bool) -> Self {
-        if fits {
-            Self::PASS
-        } else if fits_later() {
-            Self::Unsure
-        } else {
-            Self::Refuse
-        }
+    fn refuse_unless(may_fit_by_its_end: bool) -> Self {
+        if may_fit_by_its_end { Self::Unsure } else { Self::Refuse }
     }
 }
 
@@ -184,12 +178,24 @@ pub trait Algorithm {
     /// Decides one call. `None` asks for an exact instant, and is never the answer to one.
     #[inline(always)]
     fn step(&self, head: Head, records: impl Records, now: Now, ask: Ask) -> Option<Step> {
-        apply(self.open(head, records, now)?, self.limit(), ask)
+        self.step_with::<true>(head, records, now, ask)
+    }
+
+    /// As [`Algorithm::step`]. Without `WAITS`, `retry_after` and `reset_after` are left at 0.
+    #[inline(always)]
+    fn step_with<const WAITS: bool>(
+        &self,
+        head: Head,
+        records: impl Records,
+        now: Now,
+        ask: Ask,
+    ) -> Option<Step> {
+        apply::<WAITS, _>(self.open(head, records, now)?, self.limit(), ask)
     }
 }
 
 #[inline(always)]
-fn apply<M: Meter>(mut meter: M, limit: u64, ask: Ask) -> Option<Step> {
+fn apply<const WAITS: bool, M: Meter>(mut meter: M, limit: u64, ask: Ask) -> Option<Step> {
     let was_new = meter.used() == 0;
     let mut verdict = Verdict::allow(Reason::WithinLimit, limit);
     let mut write = None;
@@ -206,11 +212,13 @@ fn apply<M: Meter>(mut meter: M, limit: u64, ask: Ask) -> Option<Step> {
                 }
                 Admission::Refuse => {
                     (verdict.outcome, verdict.color) = (Outcome::Deny, M::REFUSED);
-                    (verdict.reason, verdict.retry_after) =
-                        match meter.retry_after(ask).filter(|_| !ask.oversized) {
-                            Some(wait) => (Reason::OverLimit, wait.min(Verdict::NEVER - 1)),
-                            None => (Reason::NeverFits, Verdict::NEVER),
-                        };
+                    let wait = if WAITS { meter.retry_after(ask) } else { Some(0) };
+                    (verdict.reason, verdict.retry_after) = match wait {
+                        Some(wait) if !ask.oversized => {
+                            (Reason::OverLimit, wait.min(Verdict::NEVER - 1))
+                        }
+                        _ => (Reason::NeverFits, Verdict::NEVER),
+                    };
                 }
             }
         }
@@ -220,7 +228,7 @@ fn apply<M: Meter>(mut meter: M, limit: u64, ask: Ask) -> Option<Step> {
         Op::Charge | Op::Refund | Op::Reset => {}
     }
     verdict.remaining = limit.saturating_sub(meter.used());
-    verdict.reset_after = meter.reset_after();
+    verdict.reset_after = if WAITS { meter.reset_after() } else { 0 };
     Some(Step { verdict, write, was_new, spent: verdict.remaining == 0 })
 }
 
@@ -239,5 +247,6 @@ fn wide(a: u64, b: u64) -> u128 {
 /// `amount / divisor`, rounded up, and stopped at the largest `u64`.
 #[inline(always)]
 fn divide_up(amount: u128, divisor: u64) -> u64 {
-    amount.div_ceil(u128::from(divisor.max(1))).try_into().unwrap_or(u64::MAX)
+    let divisor = u128::from(divisor.max(1));
+    (amount.saturating_add(divisor - 1) / divisor).try_into().unwrap_or(u64::MAX)
 }

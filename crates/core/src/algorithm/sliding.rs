@@ -140,10 +140,13 @@ impl Meter for Usage<'_> {
     #[inline(always)]
     fn admit(&self, ask: Ask) -> Admission {
         let SlidingWindow { count, period, .. } = *self.window;
-        let fits = |fading: u64| (self.current + fading).saturating_add(ask.cost) <= count;
-        Admission::of(fits(self.fading), || {
-            self.span > 0 && fits(unfaded(self.previous, self.left - self.span, period))
-        })
+        let Some(room) = count.checked_sub(self.current.saturating_add(ask.cost)) else {
+            return Admission::Refuse;
+        };
+        if self.fading <= room {
+            return Admission::PASS;
+        }
+        Admission::refuse_unless(wide(self.previous, self.left - self.span) <= wide(room, period))
     }
 
     #[inline(always)]
@@ -167,6 +170,7 @@ impl Meter for Usage<'_> {
         self.store()
     }
 
+    #[inline(always)]
     fn remove(&mut self, cost: u64) -> Write {
         self.previous = self.previous.saturating_sub(cost.saturating_sub(self.current));
         self.current = self.current.saturating_sub(cost);

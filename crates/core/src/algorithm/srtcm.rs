@@ -124,6 +124,7 @@ impl Meter for Usage<'_> {
         self.write(head)
     }
 
+    #[inline(always)]
     fn remove(&mut self, cost: u64) -> Write {
         let head = self.level.remove(cost);
         self.excess_used = self.excess_used.min(self.level.used);

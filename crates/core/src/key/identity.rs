@@ -18,7 +18,7 @@ use arrayvec::{ArrayString, ArrayVec};
 use siphasher::sip128::{Hash128, Hasher128, SipHasher13};
 
 use super::fold::with_folded;
-use super::{Key, invalid};
+use super::{Key, MAX_KEY_BYTES, invalid};
 use crate::suggest::quoted;
 use crate::vocabulary::vocabulary;
 use crate::{Error, Result};
@@ -89,32 +89,30 @@ impl Identifier {
         }
     }
 
-    /// The identity of `key`, and the whole address in its first `ip` part.
+    /// The identity of the keys that take a few instructions: short text, and IPv4 addresses.
     #[inline(always)]
-    pub fn identify(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
+    pub fn short_identity(&self, key: Key<'_>) -> Option<Identity> {
         match (key, self.sole_kind) {
             (Key::Text(text), Some(KeyKind::Text)) if (1..=INLINE_BYTES).contains(&text.len()) => {
-                Ok((inline(text, 0), None))
+                Some(inline(text, 0))
             }
-            (Key::Ip(IpAddr::V4(address)), Some(KeyKind::Ip)) => {
-                Ok((self.ipv4(address), Some(address.into())))
-            }
-            (Key::Text(text), _) => self.identify_text(text),
-            (Key::Ip(address), _) => self.identify_any(Key::Ip(address)),
-            (other, _) => self.identify_any(other),
+            (Key::Ip(IpAddr::V4(address)), Some(KeyKind::Ip)) => Some(self.ipv4(address)),
+            _ => None,
         }
     }
 
-    /// Takes its argument in registers, so that the short case need not build a `Key` in memory.
-    #[inline(never)]
-    fn identify_text(&self, text: &[u8]) -> Result<(Identity, Option<IpAddr>)> {
-        match self.sole_kind {
-            Some(kind @ (KeyKind::Text | KeyKind::Secret))
-                if text.len() <= super::MAX_KEY_BYTES =>
+    /// The identity of `key`, and the whole address in its first `ip` part.
+    #[inline(always)]
+    pub fn identify(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
+        match (key, self.short_identity(key), self.sole_kind) {
+            (Key::Ip(address), Some(identity), _) => Ok((identity, Some(address))),
+            (_, Some(identity), _) => Ok((identity, None)),
+            (Key::Text(text), _, Some(kind @ (KeyKind::Text | KeyKind::Secret)))
+                if text.len() <= MAX_KEY_BYTES =>
             {
                 Ok((self.text(text, kind)?, None))
             }
-            _ => self.identify_any(Key::Text(text)),
+            _ => self.identify_any(key),
         }
     }
 

@@ -9,6 +9,8 @@ const ERROR: u8 = 1;
 const ZONE: u8 = 2;
 const STATS: u8 = 3;
 const DONE: u8 = 4;
+const COUNT: u8 = 5;
+const NOTES: u8 = 6;
 
 const DECISION_BYTES: usize = 48;
 const MAX_PAYLOAD_BYTES: usize = 4 << 20;
@@ -49,6 +51,10 @@ pub enum Reply {
     Stats(Vec<ZoneStats>),
     /// A request that has no answer was carried out.
     Done,
+    /// How many keys were cleared.
+    Count(u64),
+    /// Lines for an operator.
+    Notes(Vec<String>),
 }
 
 impl Reply {
@@ -83,6 +89,8 @@ impl Reply {
             }
             Self::Stats(stats) => framed(STATS, 0, &serialize(stats)),
             Self::Done => framed(DONE, 0, &[]),
+            Self::Count(count) => framed(COUNT, 0, &count.to_le_bytes()),
+            Self::Notes(notes) => framed(NOTES, 0, notes.join("\n").as_bytes()),
         }
     }
 }
@@ -132,6 +140,10 @@ fn decode_payload(start: [u8; 8], payload: &[u8]) -> Option<Reply> {
         }
         [STATS, ..] => Reply::Stats(deserialize(payload)?),
         [DONE, ..] => Reply::Done,
+        [COUNT, ..] => Reply::Count(fields.u64()?),
+        [NOTES, ..] => {
+            Reply::Notes(String::from_utf8_lossy(payload).lines().map(str::to_owned).collect())
+        }
         _ => return None,
     })
 }

@@ -34,11 +34,24 @@ pub enum FrameType {
     Stats,
     /// Adds to a zone's count the calls that the client had to answer by `on_error`.
     Degraded,
+    /// Forgets every key of the zone that the body names.
+    Clear,
+    /// Reads the configuration again.
+    Reload,
+    /// What is wrong with the daemon, if anything.
+    Health,
 }
 
 impl FrameType {
-    const OTHERS: [(u8, Self); 4] =
-        [(16, Self::CheckAll), (32, Self::Open), (33, Self::Stats), (34, Self::Degraded)];
+    const OTHERS: [(u8, Self); 7] = [
+        (16, Self::CheckAll),
+        (32, Self::Open),
+        (33, Self::Stats),
+        (34, Self::Degraded),
+        (35, Self::Clear),
+        (36, Self::Reload),
+        (37, Self::Health),
+    ];
 
     fn code(self) -> u8 {
         match self {
