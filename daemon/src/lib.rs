@@ -1,5 +1,5 @@
 //! `ratezoned` and `ratectl`. Each function takes a command line and gives an exit status.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod control;
 mod server;
@@ -7,11 +7,17 @@ mod server;
 pub use control::main as ratectl;
 pub use server::main as ratezoned;
 
+/// The command lines of `ratezoned` and `ratectl`, for man pages and shell completions.
+pub fn commands() -> [clap::Command; 2] {
+    use clap::CommandFactory;
+    [server::Arguments::command(), control::Arguments::command()]
+}
+
 /// The exit status of any failure.
 const FAILURE: u8 = 2;
 
 /// Reads seconds, as nanoseconds.
-fn parse_time(text: &str) -> ratezone::Result<u64> {
+fn parse_instant(text: &str) -> ratezone::Result<u64> {
     ratezone_core::units::parse_seconds(text).filter(|&time| time <= i64::MAX as u64).ok_or_else(
         || {
             let shown: String = text.chars().take(40).collect();

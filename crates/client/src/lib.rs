@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+pub mod daemon;
 mod decision;
 mod limiter;
 mod names;

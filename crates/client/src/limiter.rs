@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ratezone_core::units::parse_time;
 use ratezone_core::{Error, ErrorKind, MAX_REQUESTS, Op, Result, ZoneStats, unknown};
 use ratezone_zone::{Publisher, Store, directory};
 
@@ -73,18 +74,51 @@ pub struct Limiter {
 impl Limiter {
     /// Connects to `directory`; else to `RATEZONE_DIR`, `/run/ratezone` if it exists, or the
     /// per-user directory. Shared memory needs the zones to exist, and no daemon to be running.
+    ///
+    /// If `RATEZONE_WAIT` is set, as to `30s`, this waits that long for a daemon to start.
     pub fn connect(directory: Option<&Path>, transport: Transport) -> Result<Self> {
-        let directory = directory::locate(directory)?;
-        let socket = || socket::connect(&directory).map(|link| Self { link });
+        let wait = std::env::var("RATEZONE_WAIT").ok().filter(|text| !text.is_empty());
+        let wait = wait
+            .map(|text| parse_time(&text).map_err(|error| error.at("RATEZONE_WAIT")))
+            .transpose()?;
+        Self::connect_within(directory, transport, Duration::from_nanos(wait.unwrap_or(0)))
+    }
+
+    /// As [`Limiter::connect`], for a worker that may start up to `timeout` before its daemon.
+    pub fn connect_within(
+        directory: Option<&Path>,
+        transport: Transport,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        loop {
+            match Self::connect_once(&directory::locate(directory)?, transport) {
+                Err(error)
+                    if error.kind() == ErrorKind::NoDaemon && started.elapsed() < timeout =>
+                {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                connected => return connected,
+            }
+        }
+    }
+
+    fn connect_once(directory: &Path, transport: Transport) -> Result<Self> {
+        let socket = || socket::connect(directory).map(|link| Self { link });
         if transport == Transport::Socket {
             return socket();
         }
-        match Store::open(&directory) {
-            Ok(store) => Self::on(store),
-            // Files that are closed to us, of a newer layout, or not in this container.
-            Err(error) if transport == Transport::Auto => socket()
-                .map_err(|other| if other.kind() == ErrorKind::NoDaemon { error } else { other }),
-            Err(error) => Err(error),
+        let error = match Store::open(directory) {
+            Ok(store) => return Self::on(store),
+            Err(error) => error,
+        };
+        // Under socket activation, connecting is what starts the daemon and brings the files.
+        let fallback = socket()
+            .map_err(|other| if other.kind() == ErrorKind::NoDaemon { error } else { other })?;
+        match Store::open(directory) {
+            // They are closed to us, of a newer layout, or not in this container.
+            Err(_) if transport == Transport::Auto => Ok(fallback),
+            store => Self::on(store?),
         }
     }
 

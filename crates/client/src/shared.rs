@@ -86,7 +86,11 @@ pub(crate) fn run(
 
 /// A new thread or child could not join, for want of a descriptor or of memory.
 #[cold]
-fn without_session(store: &Store, op: Op, requests: &[Request<'_>]) -> Result<(Verdict, usize)> {
+fn without_session(
+    store: &Arc<Store>,
+    op: Op,
+    requests: &[Request<'_>],
+) -> Result<(Verdict, usize)> {
     let zones = requests
         .iter()
         .map(|request| store.zone(request.zone.name()))

@@ -3,9 +3,10 @@
 use jiff::tz::TimeZone;
 
 use crate::algorithm::{
-    Algorithm, Ask, Bucket, Calendar, FixedWindow, Head, Log, Now, Records, SlidingWindow, Srtcm,
-    Step,
+    Algorithm, Ask, Bucket, Calendar, FixedWindow, Head, Log, Now, Record, Records, SlidingWindow,
+    Srtcm, Step,
 };
+use crate::rate::MAX_PERIOD;
 use crate::vocabulary::vocabulary;
 use crate::{Error, MAX_COUNT, Rate, Result};
 
@@ -95,9 +96,35 @@ impl Shape {
         }
     }
 
-    /// Whether state stored under `other` means the same under this shape.
-    pub fn can_read(&self, other: &Self) -> bool {
-        std::mem::discriminant(self) == std::mem::discriminant(other)
+    /// A number shared by the shapes whose state means the same. Snapshots store it.
+    pub fn family(&self) -> u8 {
+        match self {
+            Self::Bucket => 0,
+            Self::Fixed { .. } => 1,
+            Self::Sliding => 2,
+            Self::SlidingInParts { .. } => 3,
+            Self::Log { .. } => 4,
+            Self::Srtcm => 5,
+        }
+    }
+
+    /// Whether `head` can be state at all. Each starts with a time, none of which is years ahead.
+    pub fn is_plausible(&self, head: Head, now: Now) -> bool {
+        let time =
+            if matches!(self, Self::Fixed { .. }) { FixedWindow::end(head) } else { head[0] };
+        time <= now.earliest.max(now.wall()).saturating_add(3 * MAX_PERIOD)
+    }
+
+    /// Adds `by` to the steady times in a key's state, to bring it onto another boot's clock.
+    pub fn shift(&self, head: &mut Head, records: &mut [Record], by: i64) {
+        let shift = |time: &mut u64| *time = time.saturating_add_signed(by);
+        match self {
+            Self::Fixed { .. } => FixedWindow::shift(head, shift),
+            _ => shift(&mut head[0]),
+        }
+        if self.is_ring() {
+            records.iter_mut().for_each(|record| shift(&mut record[0]));
+        }
     }
 
     /// Whether the records form a ring, which [`Log::repack`] moves to another size.

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub const MAX_COUNT: u64 = 1_000_000_000_000_000;
 
 /// The longest period. It is under 2^56 ns, the scale of a bucket's stored fraction.
-const MAX_PERIOD: u64 = 732 * DAY;
+pub(crate) const MAX_PERIOD: u64 = 732 * DAY;
 
 /// A count per period, parsed from `100/s`, `30r/m`, `0.5/s`, `5/15m` or `10 per minute`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]

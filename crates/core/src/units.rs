@@ -129,6 +129,11 @@ pub fn parse_seconds(text: &str) -> Option<u64> {
     }
 }
 
+/// Reads a duration with a unit, or a bare number of seconds.
+pub fn parse_time(text: &str) -> Result<u64> {
+    parse_seconds(text).map_or_else(|| parse_duration(text), Ok)
+}
+
 /// Writes nanoseconds as exact decimal seconds.
 pub fn format_seconds(nanoseconds: u64) -> String {
     let text = Decimal { digits: nanoseconds, places: 9 }.to_string();

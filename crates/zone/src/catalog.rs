@@ -37,6 +37,8 @@ impl TableFile {
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) struct Listing {
     pub definition: Definition,
+    /// Keys the zone's digests. It outlives every table, and snapshots carry it over a reboot.
+    pub digest_secret: Secret,
     pub origin: Origin,
     pub table: TableFile,
     /// The table that entries are still moving out of, during a resize.
@@ -57,8 +59,6 @@ impl Listing {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) struct Catalog {
-    /// Keys the digests. It outlives every table.
-    pub digest_secret: Secret,
     /// Seeds the placement of keys, which timing could reveal.
     pub placement_seed: Secret,
     /// Steady time minus the monotonic clock of the first time namespace; `None` for a manual clock.

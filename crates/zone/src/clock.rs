@@ -86,6 +86,9 @@ pub(crate) struct Clock {
     offset: Option<u64>,
     span: u64,
     wall_checked_at: u64,
+    reviewed_at: u64,
+    /// Set once a second, as the clock is read, for its owner to take down.
+    pub is_review_due: bool,
 }
 
 impl Clock {
@@ -99,6 +102,8 @@ impl Clock {
             offset,
             span: span(),
             wall_checked_at: 0,
+            reviewed_at: read(libc::CLOCK_MONOTONIC).wrapping_add(offset.unwrap_or(0)),
+            is_review_due: false,
         }
     }
 
@@ -118,6 +123,9 @@ impl Clock {
     #[cold]
     fn check_wall(&mut self, time: u64, offset: u64) {
         self.wall_checked_at = time;
+        if time.wrapping_sub(self.reviewed_at) > SECOND {
+            (self.reviewed_at, self.is_review_due) = (time, true);
+        }
         self.last.wall_offset = wall_minus_monotonic().wrapping_sub(offset) as i64;
     }
 

@@ -9,6 +9,8 @@ pub use armed::{POINTS, arm};
 pub(crate) fn point(_name: &'static str) {
     #[cfg(feature = "fault-injection")]
     armed::reach(_name);
+    #[cfg(all(test, loom))]
+    crate::model::reach(_name);
 }
 
 #[cfg(feature = "fault-injection")]
@@ -35,6 +37,9 @@ mod armed {
         "published",
         "sealed",
         "moved",
+        "snapshot-written",
+        "snapshot-synced",
+        "snapshot-renamed",
     ];
 
     thread_local! {

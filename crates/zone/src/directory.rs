@@ -9,12 +9,33 @@ use ratezone_core::{Error, ErrorKind, Result};
 
 /// The daemon's socket.
 pub const SOCKET: &str = "ratezone.sock";
-/// The mode of the socket and the files. The directory's own mode decides who reaches them.
-pub const FILE_MODE: u32 = 0o660;
 
 pub(crate) const CONTROL: &str = "ratezone.control";
 
-const SYSTEM_DIRECTORY: &str = "/run/ratezone";
+/// The runtime directory of a system-wide daemon.
+pub const SYSTEM_DIRECTORY: &str = "/run/ratezone";
+
+/// Who may open a file beside its owner. The directory's own mode decides who reaches it at all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Access {
+    /// The file's group, in place of the process's own.
+    pub group: Option<u32>,
+    /// Whether the group is kept out too.
+    pub is_private: bool,
+}
+
+impl Access {
+    /// The permissions of a file.
+    pub fn permissions(&self) -> Permissions {
+        Permissions::from_mode(if self.is_private { 0o600 } else { 0o660 })
+    }
+
+    /// The group comes first, so that the file is never open to another.
+    pub(crate) fn apply(&self, file: &File) -> io::Result<()> {
+        self.group.map_or(Ok(()), |group| std::os::unix::fs::fchown(file, None, Some(group)))?;
+        file.set_permissions(self.permissions())
+    }
+}
 
 /// Finds the runtime directory: `argument`, else `RATEZONE_DIR`, else `/run/ratezone` if it
 /// exists, else `/dev/shm/ratezone-UID`.
@@ -38,7 +59,8 @@ pub fn locate(argument: Option<&Path>) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn per_user() -> PathBuf {
+/// The runtime directory that is private to this user.
+pub fn per_user() -> PathBuf {
     format!("/dev/shm/ratezone-{}", rustix::process::geteuid().as_raw()).into()
 }
 
@@ -89,14 +111,11 @@ pub(crate) fn open_file(path: &Path) -> io::Result<File> {
 }
 
 /// Creates an empty file in place of any that is there. Processes that map the old one keep it.
-pub(crate) fn create_file(path: &Path) -> io::Result<File> {
+pub(crate) fn create_file(path: &Path, access: Access) -> io::Result<File> {
     match std::fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}
     }
-    let file =
-        File::options().read(true).write(true).create_new(true).mode(FILE_MODE).open(path)?;
-    // The umask would take the group's write permission.
-    file.set_permissions(Permissions::from_mode(FILE_MODE))?;
-    Ok(file)
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+    access.apply(&file).map(|()| file)
 }

@@ -46,10 +46,22 @@ impl Mark {
         Self(self.0 & !0xffff | u32::from(set.gate.read().writes()))
     }
 
+    pub(crate) fn is_refused(self) -> bool {
+        self.0 & Self::REFUSED != 0
+    }
+
+    /// 0 in good standing, 1 spent, and 2 refused. Snapshots store this.
+    pub(crate) fn standing(self) -> u8 {
+        (self.0 >> 16 & 3).min(2) as u8
+    }
+
+    pub(crate) fn of_standing(standing: u8) -> Self {
+        Self(u32::from(standing.min(2)) << 16)
+    }
+
     /// The least is evicted first.
     fn rank(self, set_time: u16) -> u32 {
-        let standing = (self.0 & (Self::SPENT | Self::REFUSED)).min(Self::REFUSED);
-        standing | u32::from(!set_time.wrapping_sub(self.0 as u16))
+        u32::from(self.standing()) << 16 | u32::from(!set_time.wrapping_sub(self.0 as u16))
     }
 }
 
@@ -82,6 +94,11 @@ pub(crate) struct Vacancy {
 impl Vacancy {
     pub(crate) fn is_empty(&self) -> bool {
         self.rank == 0
+    }
+
+    /// Whether its entry has a better claim to stay than one with `mark` that is being moved in.
+    pub(crate) fn outranks(&self, mark: Mark) -> bool {
+        self.loses_state() && Mark(self.rank - 2).standing() > mark.standing()
     }
 
     /// Whether taking it forgets usage.

@@ -93,8 +93,9 @@ impl<'a> Change<'a> {
         }
     }
 
+    /// Makes the change and releases its lock, which the caller holds or nobody else can reach.
     #[inline(always)]
-    fn apply(&self) {
+    pub(crate) fn apply(&self) {
         if let Target::Slot(index) = self.target {
             let slot = &self.table.slots[index];
             slot.head[0].store(self.write.head[0], Relaxed);

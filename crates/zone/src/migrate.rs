@@ -12,7 +12,7 @@ use crate::evict::Search;
 use crate::glance::relaid;
 use crate::journal::{Change, Tenant};
 use crate::lock::Word;
-use crate::table::{self, Entry, Lookup, Place, Table, Target, WAYS, load};
+use crate::table::{Entry, Lookup, Place, Table, Target, WAYS, load};
 use crate::transaction::Setback;
 use crate::{Worker, Zone, crash};
 
@@ -61,7 +61,7 @@ impl Worker {
                 .then_some(())
                 .ok_or(Setback::Conflict)
         };
-        if shape.has_recovered(entry.head, now) {
+        if shape.has_recovered(entry.head, now) || !previous.is_sound(&entry, shape, now) {
             return commit(&mut [leave], &|| ());
         }
         let gate = match table.find(&place) {
@@ -73,6 +73,9 @@ impl Worker {
         };
         let search = Search { table, shape, place, now, is_taken: |_| false };
         let vacancy = search.run().map_err(Setback::Blocked)?;
+        if vacancy.outranks(entry.mark()) {
+            return commit(&mut [leave], &|| zone.count(lane, Counter::Evicted, 1));
+        }
         let mut version = vacancy.version;
         // Records are too many to journal. They are written before the commit, which only an
         // empty slot can bear.
@@ -83,10 +86,7 @@ impl Worker {
         }
         let (from, to) = (previous.records_per_slot, table.records_per_slot);
         let (head, records) = relaid(shape, entry.head, previous.records(entry.index), from, to);
-        let copy_records = || {
-            let words = (0..to).filter_map(|at| table.record(vacancy.index, at));
-            words.zip(&records).for_each(|(words, record)| table::store(words, *record));
-        };
+        let copy_records = || table.store_records(vacancy.index, &records);
         let mark = entry.mark().moved_to(&table.sets[vacancy.index / WAYS]);
         let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
         let arrive = Change::slot(table, vacancy.index, version, Write { head, record: None });

@@ -106,7 +106,8 @@ impl Presence {
         let number = fresh_number();
         let anchor = match self.reopen()? {
             Some(file) => {
-                // Mapped and hidden from `fork` first: until then a child could inherit it.
+                // A child that another thread forks in the microseconds before `file` closes does
+                // inherit the lock. If this process then dies holding a key, it seems only stopped.
                 let mapping = MmapOptions::new().len(1).map_raw_read_only(&file)?;
                 mapping.advise(Advice::DontFork)?;
                 let anchor =
@@ -142,6 +143,12 @@ impl Presence {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether another file has taken the control file's place.
+    pub(crate) fn is_replaced(&self) -> bool {
+        let found = self.path.as_ref().and_then(|path| path.metadata().ok());
+        found.is_some_and(|found| (found.dev(), found.ino()) != self.inode)
     }
 
     /// Whether the process with `number` is certainly gone.

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use ratezone_core::config::Config;
+use ratezone_core::key::Secret;
 use ratezone_core::{Error, ErrorKind, Policy, Result, ZoneStats, unknown};
 use rustix::fs::MemfdFlags;
 
@@ -15,7 +16,7 @@ use crate::catalog::{Catalog, Listing, Origin, TableFile};
 use crate::clock::{self, Clock};
 use crate::control::{self, Control};
 use crate::directory;
-use crate::publish::Revision;
+use crate::revision::{Condition, Revision};
 use crate::table::Table;
 use crate::{Worker, Zone};
 
@@ -58,6 +59,9 @@ pub struct Store {
     view: ArcSwap<View>,
     /// The time namespace's shift when `/proc` was last in reach.
     clock_shift: u64,
+    has_manual_clock: bool,
+    /// The zones that have taken the place of these, after their files were removed or rebuilt.
+    successor: ArcSwapOption<Self>,
 }
 
 impl Store {
@@ -90,10 +94,10 @@ impl Store {
         let control = Control::open(file, None)?;
         control.header.manual_time.store(time, Relaxed);
 
-        let mut revision = Revision::new(&control, None)?;
-        revision.apply(config, Origin::Embedded, |_| Ok(()))?;
+        let mut revision = Revision::new(&control, None, None)?;
+        revision.apply(config, Origin::Embedded, |_| Ok(Condition::default()))?;
         let mut files = HashMap::new();
-        for (_, table) in &revision.new_tables {
+        for table in revision.catalog.zones.iter().map(|zone| zone.table) {
             let file = new_file().map_err(failed)?;
             file.set_len(table.geometry.file_bytes()).map_err(failed)?;
             table.geometry.format(&file, table.id).map_err(failed)?;
@@ -105,9 +109,31 @@ impl Store {
 
     pub(crate) fn new(control: Control, home: Home) -> Result<Arc<Self>> {
         let clock_shift = clock::namespace_shift().unwrap_or(0);
-        let store = Self { control, home, view: ArcSwap::default(), clock_shift };
-        store.view()?;
+        let (view, successor) = (ArcSwap::default(), ArcSwapOption::empty());
+        let mut store =
+            Self { control, home, view, clock_shift, has_manual_clock: false, successor };
+        store.has_manual_clock = store.view()?.clock_offset.is_none();
         Ok(Arc::new(store))
+    }
+
+    pub(crate) fn directory(&self) -> Option<&Path> {
+        match &self.home {
+            Home::Directory(directory) => Some(directory),
+            Home::Private(_) => None,
+        }
+    }
+
+    /// This store or, if the directory has been given new zones since, those. It costs one `stat`.
+    pub(crate) fn current(self: &Arc<Self>) -> Arc<Self> {
+        let known = self.successor.load_full();
+        let store = known.as_ref().unwrap_or(self);
+        match self.directory().filter(|_| store.control.presence.is_replaced()).map(Self::open) {
+            Some(Ok(successor)) => {
+                self.successor.compare_and_swap(&known, Some(successor));
+                self.current()
+            }
+            _ => store.clone(),
+        }
     }
 
     /// The current view.
@@ -135,14 +161,14 @@ impl Store {
     fn map(&self, catalog_at: u64, catalog: &Catalog) -> Result<View> {
         let known = self.view.load();
         let zone = |listing: &Listing| {
-            let policy = Policy::new(&listing.definition, catalog.digest_secret)?;
+            let policy = Policy::new(&listing.definition, listing.digest_secret)?;
             // A table that is mapped already needs no permission that the process may have dropped.
             let mapped = known.by_name.get(listing.name()).map(|&index| &known.zones[index]);
             let table = |file: TableFile| match mapped
                 .and_then(|zone| zone.tables().find(|table| table.id == file.id))
             {
                 Some(table) => Ok(table.clone()),
-                None => self.home.open_table(listing.name(), file, catalog),
+                None => self.home.open_table(listing.name(), file, catalog.placement_seed),
             };
             let is_plain = listing.previous.is_none() && !catalog.forced_degraded;
             Ok(Arc::new(Zone {
@@ -154,6 +180,7 @@ impl Store {
                 suits_spans: clock::span_suits(policy.shortest_refill_time()),
                 geometry: listing.table.geometry,
                 origin: listing.origin,
+                digest_secret: listing.digest_secret,
                 policy,
             }))
         };
@@ -174,13 +201,13 @@ impl Store {
     }
 
     /// The zone called `name`, as it is now.
-    pub fn zone(&self, name: &str) -> Result<Arc<Zone>> {
-        self.view()?.zone(name).cloned()
+    pub fn zone(self: &Arc<Self>, name: &str) -> Result<Arc<Zone>> {
+        self.current().view()?.zone(name).cloned()
     }
 
     /// Every zone, as it is now.
-    pub fn zones(&self) -> Result<Vec<Arc<Zone>>> {
-        Ok(self.view()?.zones.clone())
+    pub fn zones(self: &Arc<Self>) -> Result<Vec<Arc<Zone>>> {
+        Ok(self.current().view()?.zones.clone())
     }
 
     /// Forgets every key of the zone called `name`, and gives the number that had not recovered.
@@ -189,9 +216,10 @@ impl Store {
     }
 
     /// The statistics of one zone or of all. It takes time in proportion to the keys held.
-    pub fn stats(&self, name: Option<&str>) -> Result<Vec<ZoneStats>> {
-        let view = self.view()?;
-        let now = self.clock(&view).exact(&self.control.header);
+    pub fn stats(self: &Arc<Self>, name: Option<&str>) -> Result<Vec<ZoneStats>> {
+        let store = self.current();
+        let view = store.view()?;
+        let now = store.clock(&view).exact(&store.control.header);
         match name {
             Some(name) => Ok(vec![view.zone(name)?.stats(now)]),
             None => Ok(view.zones.iter().map(|zone| zone.stats(now)).collect()),
@@ -200,7 +228,7 @@ impl Store {
 
     /// Whether time stands still until [`Store::set_time`] moves it.
     pub fn has_manual_clock(&self) -> bool {
-        self.view.load().clock_offset.is_none()
+        self.has_manual_clock
     }
 
     /// The manual clock, in nanoseconds of Unix time.
@@ -230,15 +258,9 @@ impl Store {
 }
 
 impl Home {
-    pub(crate) fn open_table(
-        &self,
-        zone: &str,
-        file: TableFile,
-        catalog: &Catalog,
-    ) -> Result<Table> {
+    pub(crate) fn open_table(&self, zone: &str, file: TableFile, seed: Secret) -> Result<Table> {
         let name = file.name(zone);
-        let map =
-            |opened: &File| Table::open(opened, file.id, file.geometry, catalog.placement_seed);
+        let map = |opened: &File| Table::open(opened, file.id, file.geometry, seed);
         match self {
             Self::Directory(directory) => {
                 let path = directory.join(&name);

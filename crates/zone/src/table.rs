@@ -360,6 +360,12 @@ impl Table {
         (index < self.records_per_slot).then_some(&record.0)
     }
 
+    /// Writes the leading records of an empty slot. Nothing reads them until it has a tenant.
+    pub(crate) fn store_records(&self, slot: usize, records: &[Record]) {
+        let words = (0..records.len()).filter_map(|index| self.record(slot, index));
+        words.zip(records).for_each(|(words, record)| store(words, *record));
+    }
+
     #[inline(always)]
     pub(crate) fn records(&self, slot: usize) -> impl Records {
         move |index| self.record(slot, index).map_or(Record::default(), load)

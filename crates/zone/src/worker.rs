@@ -26,13 +26,16 @@ pub struct Worker {
     pub(crate) clock: Clock,
     pub(crate) kept_lane: Option<(u16, One<Lane>)>,
     process: u64,
+    /// The store that the caller opened, and the one that stands in its place.
+    opened: Arc<Store>,
     pub(crate) store: Arc<Store>,
     pub(crate) view: Arc<View>,
 }
 
 impl Worker {
     /// Joins `store`. This is the only step of a check that opens a file or allocates.
-    pub fn new(store: Arc<Store>) -> Result<Self> {
+    pub fn new(opened: Arc<Store>) -> Result<Self> {
+        let store = opened.current();
         let (process, view) = (store.control.register()?, store.last_view());
         let mut worker = Self {
             header: store.control.header.clone(),
@@ -40,6 +43,7 @@ impl Worker {
             clock: store.clock(&view),
             kept_lane: None,
             process,
+            opened,
             store,
             view,
         };
@@ -54,14 +58,21 @@ impl Worker {
         self.store.control.presence.number() != self.process
     }
 
-    /// Whether a new catalog has been published since [`Worker::refresh`].
+    /// Whether a new catalog has been published since [`Worker::refresh`], or a second has passed:
+    /// nothing in the old files tells a worker that they have been replaced.
     #[inline(always)]
     pub fn is_outdated(&self) -> bool {
-        self.header.catalog_at.load(Relaxed) != self.catalog_at
+        self.header.catalog_at.load(Relaxed) != self.catalog_at || self.clock.is_review_due
     }
 
     /// Follows the current catalog. If that fails, the worker goes on under the one it has.
     pub fn refresh(&mut self) {
+        if std::mem::take(&mut self.clock.is_review_due)
+            && !Arc::ptr_eq(&self.opened.current(), &self.store)
+            && let Ok(successor) = Self::new(self.opened.clone())
+        {
+            *self = successor;
+        }
         self.catalog_at = self.header.catalog_at.load(Acquire);
         self.view = self.store.last_view();
     }

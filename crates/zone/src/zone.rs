@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
+use ratezone_core::key::Secret;
 use ratezone_core::{Counter, Op, Policy, Reason, Verdict, ZoneStats};
 
 use crate::catalog::Origin;
@@ -29,6 +30,7 @@ pub struct Zone {
     pub(crate) suits_spans: bool,
     pub(crate) geometry: Geometry,
     pub(crate) origin: Origin,
+    pub(crate) digest_secret: Secret,
 }
 
 impl Zone {

@@ -10,7 +10,7 @@ use ratezone::{
     Call, Color, Decision, Error, Key, MAX_KEY_BYTES, Op, Outcome, Rate, Reason, Request, Result,
     Zone,
 };
-use ratezone_core::units::{parse_count, parse_duration, parse_seconds};
+use ratezone_core::units::{parse_count, parse_time};
 
 use super::json::Json;
 use super::{Common, Output, REFUSED};
@@ -45,7 +45,7 @@ pub(super) struct One {
 
     /// Accept a delay of up to this long, such as 500ms or 2 (seconds). It is printed, not slept
     #[arg(long, default_value = "0", value_name = "TIME")]
-    #[arg(value_parser = |text: &str| parse_seconds(text).map_or_else(|| parse_duration(text), Ok))]
+    #[arg(value_parser = parse_time)]
     max_delay: u64,
 
     /// The colour on arrival, for an srtcm zone: green, yellow or red

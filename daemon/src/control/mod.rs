@@ -2,6 +2,7 @@
 
 mod calls;
 mod json;
+mod operate;
 mod replay;
 mod stats;
 mod trace;
@@ -27,7 +28,7 @@ const REFUSED: u8 = 1;
     version,
     after_help = "Exit status: 0 success or allowed, 1 refused, 2 error."
 )]
-struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -72,6 +73,15 @@ enum Command {
         /// Only this zone
         zone: Option<String>,
     },
+    /// Forget the usage of every key in a zone
+    Clear {
+        /// The zone
+        zone: String,
+    },
+    /// Have the daemon read its configuration again; on an error the old one stays
+    Reload,
+    /// Say whether the daemon answers and is well: exit 0 if so, 1 if it has a problem
+    Health,
     /// Check a configuration file
     Validate {
         /// The file
@@ -82,7 +92,7 @@ enum Command {
     /// For tests: move on the clock of a daemon started with --manual-clock
     SetTime {
         /// Unix time
-        #[arg(value_parser = crate::parse_time)]
+        #[arg(value_parser = crate::parse_instant)]
         seconds: u64,
     },
 }
@@ -114,6 +124,9 @@ fn run(command: Command, common: &Common, out: &mut Output) -> Result<u8> {
             stats::print(&common.connect()?.stats(zone.as_deref())?, common.json, out);
             Ok(0)
         }
+        Command::Clear { zone } => operate::clear(&zone, common, out),
+        Command::Reload => operate::reload(common, out),
+        Command::Health => operate::health(common, out),
         Command::Validate { file } => validate(&Config::load(file)?, common.json, out),
         Command::Replay(arguments) => replay::run(&arguments, common.json, out),
         Command::SetTime { seconds } => {

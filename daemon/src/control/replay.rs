@@ -42,7 +42,10 @@ pub(super) fn run(arguments: &Arguments, as_json: bool, out: &mut Output) -> Res
         .map(|name| sandbox.limiter().zone(name).map(|zone| (zone.name(), zone)));
     let replay = Replay { zones: zones.collect::<Result<_>>()?, sandbox };
 
-    let name = arguments.trace.to_string_lossy().escape_debug().to_string();
+    let name = match arguments.trace.to_string_lossy().escape_debug().to_string() {
+        dash if dash == "-" => "standard input".to_owned(),
+        name => name,
+    };
     let source: Box<dyn Read> = match arguments.trace.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(

@@ -44,7 +44,7 @@ fn digits(value: &RawValue) -> &str {
 }
 
 fn seconds(name: &str, value: &RawValue) -> Result<u64> {
-    crate::parse_time(digits(value)).map_err(|error| error.at(name))
+    crate::parse_instant(digits(value)).map_err(|error| error.at(name))
 }
 
 fn missing(name: &str) -> Error {

@@ -11,6 +11,7 @@ use ratezone_core::wire::Reply;
 
 use super::engine::Engine;
 use super::session::{Session, Stop};
+use super::tasks::Task;
 
 /// The most that one turn reads.
 const TURN_BYTES: usize = 64 << 10;
@@ -28,14 +29,14 @@ impl Buffers {
 
 /// What a connection needs after its turn.
 pub(super) enum Turn {
-    /// An event on its socket, or the statistics that it asked for.
+    /// An event on its socket, or the reply to its task.
     Idle,
     /// Room to write.
     Congested,
     /// Another turn, after this pause.
     Again(Duration),
-    /// The statistics of one zone or of all, through [`Connection::deliver`].
-    Stats(Option<String>),
+    /// The reply to a task, through [`Connection::deliver`].
+    Task(Task),
     Closed,
 }
 
@@ -48,7 +49,7 @@ pub(super) struct Connection {
     has_backlog: bool,
     /// Whether the client has sent all it will. No further event will say so.
     pub has_hung_up: bool,
-    awaits_stats: bool,
+    awaits_task: bool,
     is_ending: bool,
 }
 
@@ -61,14 +62,19 @@ impl Connection {
             unsent: Vec::new(),
             has_backlog: false,
             has_hung_up: false,
-            awaits_stats: false,
+            awaits_task: false,
             is_ending: false,
         }
     }
 
+    /// The memory that it holds for frames and replies.
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.unread.capacity() + self.unsent.capacity()
+    }
+
     pub(super) fn deliver(&mut self, reply: &Reply) {
         reply.encode(&mut self.unsent);
-        self.awaits_stats = false;
+        self.awaits_task = false;
     }
 
     pub(super) fn turn(&mut self, engine: &mut Engine, buffers: &mut Buffers) -> Turn {
@@ -84,7 +90,7 @@ impl Connection {
             return Ok(Turn::Congested);
         } else if self.is_ending {
             return Ok(Turn::Closed);
-        } else if self.awaits_stats {
+        } else if self.awaits_task {
             return Ok(Turn::Idle);
         }
 
@@ -115,9 +121,9 @@ impl Connection {
         self.send(&buffers.output)?;
 
         Ok(match stop {
-            Stop::NeedsStats(zone) => {
-                self.awaits_stats = true;
-                Turn::Stats(zone)
+            Stop::Defers(task) => {
+                self.awaits_task = true;
+                Turn::Task(task)
             }
             _ if !self.unsent.is_empty() => Turn::Congested,
             Stop::Ended => Turn::Closed,

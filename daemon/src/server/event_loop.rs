@@ -1,91 +1,99 @@
-//! The daemon's one loop. With no client at work it sleeps in the kernel, with no timer.
+//! The daemon's one loop. With no client at work it sleeps in the kernel.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
 use mio::net::UnixListener;
 use mio::{Events, Interest, Poll, Token, Waker};
-use ratezone_core::wire::Reply;
 use ratezone_core::{Error, Result};
-use ratezone_zone::{Store, Worker};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use ratezone_zone::Worker;
+use rustix::io::Errno;
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
-use slab::Slab;
 
-use super::connection::{Buffers, Connection, Turn};
+use super::clients::{ClientId, Clients};
+use super::connection::{Buffers, Turn};
 use super::engine::Engine;
-use super::listener::Claim;
+use super::steward::{Order, Steward};
+use super::tasks::Tasks;
+use super::{Arguments, log, peer, watch};
 
 const LISTENER: Token = Token(usize::MAX);
 const SIGNALS: Token = Token(usize::MAX - 1);
-const REPORTS: Token = Token(usize::MAX - 2);
+const REPLIES: Token = Token(usize::MAX - 2);
 
-/// How soon to accept again after a failure, such as having no descriptor to spare.
+/// The most connections accepted before those that are open get a turn.
+const ACCEPTS_PER_TURN: usize = 64;
+/// How soon to accept again after a failure.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-/// A connection's place, and the serial number that tells it from later ones there.
-type ClientId = (usize, u64);
-
-struct Client {
-    connection: Connection,
-    serial: u64,
-    watches_writes: bool,
-    /// Its next turn is in `due`, and events must not bring that forward.
-    is_scheduled: bool,
+/// What is to be done at a set time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Appointment {
+    Turn(ClientId),
+    Accept,
+    /// Tell systemd's watchdog that the loop is alive, and again after this long.
+    Heartbeat(Duration),
 }
 
 pub(super) struct EventLoop {
     poll: Poll,
     listener: UnixListener,
-    _signals: Signals,
+    signals: Signals,
     engine: Engine,
     buffers: Buffers,
-    clients: Slab<Client>,
-    serials: u64,
-    due: BinaryHeap<Reverse<(Instant, usize)>>,
-    accepts_at: Option<Instant>,
-    stats_wanted: Sender<(ClientId, Option<String>)>,
-    stats_gathered: Receiver<(ClientId, Reply)>,
+    clients: Clients,
+    tasks: Tasks,
+    admin_group: Option<u32>,
+    due: BinaryHeap<Reverse<(Instant, Appointment)>>,
+    /// An accept is in `due`, and events must not add more.
+    is_accept_due: bool,
+}
+
+pub(super) fn signals() -> Result<Signals> {
+    Signals::new([SIGHUP, SIGINT, SIGTERM])
+        .map_err(|error| Error::io("cannot catch signals", error))
 }
 
 impl EventLoop {
-    pub(super) fn new(store: Arc<Store>, claim: &Claim) -> Result<Self> {
-        let failed = |error| Error::io("cannot start the event loop", error);
-        let engine = Engine::new(Worker::new(store.clone())?);
-        let poll = Poll::new().map_err(failed)?;
-        let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(failed)?;
-        poll.registry().register(&mut signals, SIGNALS, Interest::READABLE).map_err(failed)?;
-
-        // Statistics read whole tables. Each client has at most one request in these channels.
-        let waker = Waker::new(poll.registry(), REPORTS).map_err(failed)?;
-        let (stats_wanted, requests) = crossbeam_channel::unbounded::<(ClientId, Option<String>)>();
-        let (replies, stats_gathered) = crossbeam_channel::unbounded();
-        let gather = move || {
-            for (client, zone) in requests {
-                let reply = store.stats(zone.as_deref()).map_or_else(Reply::Error, Reply::Stats);
-                let _ = replies.send((client, reply)).map(|()| waker.wake());
+    pub(super) fn new(
+        arguments: &Arguments,
+        mut listener: UnixListener,
+        mut signals: Signals,
+        steward: Steward,
+    ) -> Result<Self> {
+        let engine = Engine::new(Worker::new(steward.store.clone())?);
+        let start = || {
+            let poll = Poll::new()?;
+            poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
+            poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+            let tasks = Tasks::start(steward, Waker::new(poll.registry(), REPLIES)?)?;
+            if let Some(path) = arguments.config.as_ref().filter(|_| arguments.watch_config) {
+                watch::start(path, tasks.orders.clone())?;
             }
+            Ok::<_, io::Error>((poll, tasks))
         };
-        std::thread::Builder::new().name("stats".into()).spawn(gather).map_err(failed)?;
-
-        let mut listener = claim.listen()?;
-        poll.registry().register(&mut listener, LISTENER, Interest::READABLE).map_err(failed)?;
+        let (poll, tasks) =
+            start().map_err(|error| Error::io("cannot start the event loop", error))?;
+        let heartbeat =
+            sd_notify::watchdog_enabled().map(|timeout| Appointment::Heartbeat(timeout / 3));
         Ok(Self {
             poll,
             listener,
-            _signals: signals,
+            signals,
             engine,
             buffers: Buffers::new(),
-            clients: Slab::new(),
-            serials: 0,
-            due: BinaryHeap::new(),
-            accepts_at: None,
-            stats_wanted,
-            stats_gathered,
+            clients: Clients::new(arguments.max_connections),
+            tasks,
+            admin_group: arguments.admin_group,
+            due: heartbeat
+                .map(|heartbeat| Reverse((Instant::now(), heartbeat)))
+                .into_iter()
+                .collect(),
+            is_accept_due: false,
         })
     }
 
@@ -93,125 +101,136 @@ impl EventLoop {
     pub(super) fn run(&mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(1024);
         loop {
-            let wakes_at =
-                self.due.peek().map(|Reverse(due)| due.0).into_iter().chain(self.accepts_at).min();
-            match self.poll.poll(
-                &mut events,
-                wakes_at.map(|time| time.saturating_duration_since(Instant::now())),
-            ) {
+            let timeout =
+                self.due.peek().map(|Reverse(due)| due.0.saturating_duration_since(Instant::now()));
+            match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 result => result?,
             }
             for event in &events {
                 match event.token() {
-                    SIGNALS => return Ok(()),
+                    SIGNALS if self.take_signals() => return Ok(()),
+                    SIGNALS => {}
+                    LISTENER if self.is_accept_due => {}
                     LISTENER => self.accept(),
-                    REPORTS => self.deliver_stats(),
+                    REPLIES => self.deliver_replies(),
                     Token(place) => {
-                        if let Some(client) = self.clients.get_mut(place) {
+                        if let Some(client) = self.clients.all.get_mut(place) {
                             client.connection.has_hung_up |= event.is_read_closed();
                         }
                         self.serve(place);
                     }
                 }
             }
-            if wakes_at.is_some() {
-                self.serve_due();
+            if timeout.is_some() {
+                self.keep_appointments();
             }
         }
     }
 
-    fn serve_due(&mut self) {
-        let now = Instant::now();
-        if self.accepts_at.is_some_and(|time| time <= now) {
-            self.accept();
+    /// Closes every connection, so that nothing is charged through one after the last snapshot.
+    pub(super) fn stop(self) -> Result<()> {
+        drop((self.listener, self.clients));
+        self.tasks.stop()
+    }
+
+    /// Says whether to stop.
+    fn take_signals(&mut self) -> bool {
+        let signals: Vec<_> = self.signals.pending().collect();
+        if signals.contains(&SIGHUP) {
+            let _ = self.tasks.orders.send(Order::Reload(Box::new(drop)));
         }
-        // Turns that are scheduled from here on wait for the next round.
-        for _ in 0..self.due.len() {
-            let Some(&Reverse((_, place))) = self.due.peek().filter(|Reverse(due)| due.0 <= now)
-            else {
-                break;
-            };
+        signals.iter().any(|&signal| signal != SIGHUP)
+    }
+
+    fn schedule(&mut self, pause: Duration, appointment: Appointment) {
+        self.due.push(Reverse((Instant::now() + pause, appointment)));
+    }
+
+    /// Those that are made from here on are later than `now`, and wait for the next round.
+    fn keep_appointments(&mut self) {
+        let now = Instant::now();
+        while let Some(&Reverse((_, appointment))) =
+            self.due.peek().filter(|Reverse(due)| due.0 < now)
+        {
             self.due.pop();
-            self.clients[place].is_scheduled = false;
-            self.serve(place);
+            match appointment {
+                Appointment::Accept => self.accept(),
+                Appointment::Heartbeat(interval) => {
+                    log::notify(&[NotifyState::Watchdog]);
+                    self.schedule(interval, appointment);
+                }
+                Appointment::Turn(id) => {
+                    if let Some(client) = self.clients.get(id) {
+                        client.is_scheduled = false;
+                        self.serve(id.0);
+                    }
+                }
+            }
         }
     }
 
     fn accept(&mut self) {
-        let was_failing = self.accepts_at.take().is_some();
-        loop {
+        let mut pause = Duration::ZERO;
+        self.is_accept_due = false;
+        for _ in 0..ACCEPTS_PER_TURN {
             match self.listener.accept() {
-                Ok((mut stream, _)) => {
-                    let entry = self.clients.vacant_entry();
-                    if self
-                        .poll
-                        .registry()
-                        .register(&mut stream, Token(entry.key()), Interest::READABLE)
-                        .is_ok()
-                    {
-                        self.serials += 1;
-                        let connection = Connection::new(stream);
-                        entry.insert(Client {
-                            connection,
-                            serial: self.serials,
-                            watches_writes: false,
-                            is_scheduled: false,
-                        });
-                    }
-                }
+                Ok((stream, _)) => self.clients.add(stream, self.poll.registry()),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) => {
-                    if !was_failing {
-                        crate::report(format_args!(
-                            "ratezoned: cannot accept connections for now: {error}"
-                        ));
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        self.clients.close_idle();
                     }
-                    self.accepts_at = Some(Instant::now() + ACCEPT_RETRY);
-                    return;
+                    pause = ACCEPT_RETRY;
+                    break;
                 }
             }
         }
+        self.is_accept_due = true;
+        self.schedule(pause, Appointment::Accept);
     }
 
-    fn deliver_stats(&mut self) {
-        while let Ok(((place, serial), reply)) = self.stats_gathered.try_recv() {
-            if let Some(client) =
-                self.clients.get_mut(place).filter(|client| client.serial == serial)
-            {
+    fn deliver_replies(&mut self) {
+        // Serving a client may queue its next reply, which wakes the loop again.
+        for (id, reply) in self.tasks.replies.try_iter().collect::<Vec<_>>() {
+            if let Some(client) = self.clients.get(id) {
                 client.connection.deliver(&reply);
-                self.serve(place);
+                self.serve(id.0);
             }
         }
     }
 
     fn serve(&mut self, place: usize) {
-        let Some(client) = self.clients.get_mut(place).filter(|client| !client.is_scheduled) else {
+        let Some(client) = self.clients.all.get_mut(place).filter(|client| !client.is_scheduled)
+        else {
             return;
         };
-        let turn = client.connection.turn(&mut self.engine, &mut self.buffers);
+        let (id, turn) =
+            ((place, client.serial), client.connection.turn(&mut self.engine, &mut self.buffers));
         // Watching for room all the time would wake the loop each time a client reads a reply.
         let is_congested = matches!(turn, Turn::Congested);
-        let mut is_open = true;
-        if client.watches_writes != is_congested {
-            client.watches_writes = is_congested;
+        if std::mem::replace(&mut client.watches_writes, is_congested) != is_congested {
             let interest = if is_congested { Interest::WRITABLE } else { Interest::READABLE };
-            is_open = self
+            if self
                 .poll
                 .registry()
                 .reregister(&mut client.connection.stream, Token(place), interest)
-                .is_ok();
+                .is_err()
+            {
+                return self.clients.remove(place);
+            }
         }
         match turn {
-            Turn::Idle | Turn::Congested if is_open => {}
-            Turn::Again(pause) if is_open => {
+            Turn::Idle | Turn::Congested => {}
+            Turn::Again(pause) => {
                 client.is_scheduled = true;
-                self.due.push(Reverse((Instant::now() + pause, place)));
+                self.schedule(pause, Appointment::Turn(id));
             }
-            Turn::Stats(zone)
-                if is_open
-                    && self.stats_wanted.send(((place, client.serial), zone.clone())).is_ok() => {}
-            _ => drop(self.clients.remove(place)),
+            Turn::Task(task) => self.tasks.submit(id, task, || {
+                peer::is_administrator(&client.connection.stream, self.admin_group)
+            }),
+            Turn::Closed => return self.clients.remove(place),
         }
+        self.clients.account(place);
     }
 }

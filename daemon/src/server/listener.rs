@@ -1,12 +1,12 @@
 //! Being the one daemon of a runtime directory, and its socket.
 
 use std::fs::{File, Permissions, TryLockError};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use mio::net::UnixListener;
 use ratezone::{Error, ErrorKind, Result};
-use ratezone_zone::directory;
+use ratezone_zone::directory::{self, Access};
 use rustix::fs::Mode;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -16,11 +16,14 @@ const LOCK: &str = "ratezone.lock";
 pub(super) struct Claim {
     socket: PathBuf,
     address: SocketAddrUnix,
+    group: Option<u32>,
+    /// Whether the socket is ours to remove, and not systemd's.
+    has_bound: bool,
     _lock: File,
 }
 
 impl Claim {
-    pub(super) fn take(directory: &Path) -> Result<Self> {
+    pub(super) fn take(directory: &Path, group: Option<u32>) -> Result<Self> {
         let (socket, path) = (directory.join(directory::SOCKET), directory.join(LOCK));
         let address = SocketAddrUnix::new(&socket).map_err(|_| {
             Error::argument(format!(
@@ -30,11 +33,19 @@ impl Claim {
             ))
         })?;
         directory::create(directory)?;
+        if let Some(group) = group {
+            admit(directory, group).map_err(|error| {
+                Error::io(
+                    format_args!("cannot open {} to group {group}", directory.display()),
+                    error,
+                )
+            })?;
+        }
         let failed = |error| Error::io(format_args!("cannot lock {}", path.display()), error);
         let lock =
             File::options().append(true).create(true).mode(0o600).open(&path).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { socket, address, _lock: lock }),
+            Ok(()) => Ok(Self { socket, address, group, has_bound: false, _lock: lock }),
             Err(TryLockError::Error(error)) => Err(failed(error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 ErrorKind::AlreadyRunning,
@@ -46,18 +57,26 @@ impl Claim {
         }
     }
 
-    /// Listens, in place of any socket that a killed daemon left.
-    pub(super) fn listen(&self) -> Result<UnixListener> {
+    /// Listens on the `activated` socket, or else on a new one in place of any that a killed
+    /// daemon left.
+    pub(super) fn listen(&mut self, activated: Option<UnixListener>) -> Result<UnixListener> {
+        if let Some(listener) = activated {
+            return Ok(listener);
+        }
+        self.has_bound = true;
         let listen = || {
             let _ = std::fs::remove_file(&self.socket);
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-            // Linux creates the file with the socket's own mode, less the umask, so it is never
-            // open to others. The second call gives back what the umask took.
-            rustix::fs::fchmod(&socket, Mode::from_raw_mode(directory::FILE_MODE))?;
+            // Linux creates the file with the socket's own mode, less the umask. So it is private
+            // until it has its group, and nobody can connect until it has its mode.
+            rustix::fs::fchmod(&socket, Mode::from_raw_mode(0o600))?;
             net::bind(&socket, &self.address)?;
+            self.group.map_or(Ok(()), |group| {
+                std::os::unix::fs::lchown(&self.socket, None, Some(group))
+            })?;
+            std::fs::set_permissions(&self.socket, Access::default().permissions())?;
             net::listen(&socket, i32::MAX)?;
-            std::fs::set_permissions(&self.socket, Permissions::from_mode(directory::FILE_MODE))?;
             Ok::<_, std::io::Error>(UnixListener::from(socket))
         };
         listen().map_err(|error| {
@@ -69,6 +88,30 @@ impl Claim {
 impl Drop for Claim {
     /// The zone files stay: workers go on with them, and the next daemon takes them up.
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.socket);
+        if self.has_bound {
+            let _ = std::fs::remove_file(&self.socket);
+        }
     }
+}
+
+/// Lets `group` into a private directory. One that others may enter has been set up by someone.
+fn admit(directory: &Path, group: u32) -> std::io::Result<()> {
+    if matches!(directory.metadata()?.mode() & 0o7777, 0o700 | 0o750) {
+        std::os::unix::fs::chown(directory, None, Some(group))?;
+        std::fs::set_permissions(directory, Permissions::from_mode(0o750))?;
+    }
+    Ok(())
+}
+
+/// The socket that systemd passed, if it did.
+pub(super) fn activated() -> Result<Option<UnixListener>> {
+    let take = || {
+        let Some(listener) = listenfd::ListenFd::from_env().take_unix_listener(0)? else {
+            return Ok(None);
+        };
+        listener.set_nonblocking(true).map(|()| Some(UnixListener::from_std(listener)))
+    };
+    take().map_err(|error| {
+        Error::io("the socket from the service manager is no Unix stream socket", error)
+    })
 }

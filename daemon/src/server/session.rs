@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use ratezone_core::config::MAX_NAME_BYTES;
 use ratezone_core::wire::{self, FrameType, Reply};
 use ratezone_core::{ErrorKind, Result};
 use ratezone_zone::{Patience, Progress};
 
 use super::engine::{Engine, LOOKAHEAD};
+use super::tasks::Task;
 
 /// A session stops taking input while this many bytes of replies wait to be sent.
 pub(super) const MAX_PENDING_BYTES: usize = 256 << 10;
@@ -20,8 +22,8 @@ pub(super) enum Stop {
     OutputFull,
     /// Another process holds the next key. Feed the rest again after this pause.
     Paused(Duration),
-    /// The next reply is the statistics of this zone or of all, which take too long to gather here.
-    NeedsStats(Option<String>),
+    /// The next reply is to this request, which takes too long to carry out here.
+    Defers(Task),
     /// The client broke the protocol. Send the replies and close.
     Ended,
 }
@@ -74,6 +76,10 @@ impl Session {
                 if output.len() >= MAX_PENDING_BYTES {
                     return Ok(Stop::OutputFull);
                 }
+                let name = || {
+                    String::from_utf8_lossy(&frame.body[..frame.body.len().min(MAX_NAME_BYTES + 1)])
+                        .into_owned()
+                };
                 let progress = match frame.kind {
                     FrameType::Each(op) => {
                         if calls % LOOKAHEAD == 1 {
@@ -88,11 +94,11 @@ impl Session {
                     FrameType::Open => break encode(engine.open(body), output)?,
                     FrameType::Degraded => break encode(engine.count_degraded(body), output)?,
                     FrameType::Stats => {
-                        *input = rest;
-                        let zone =
-                            (!body.is_empty()).then(|| String::from_utf8_lossy(body).into_owned());
-                        return Ok(Stop::NeedsStats(zone));
+                        return Ok(defer(Task::Stats((!body.is_empty()).then(name)), input, rest));
                     }
+                    FrameType::Clear => return Ok(defer(Task::Clear(name()), input, rest)),
+                    FrameType::Reload => return Ok(defer(Task::Reload, input, rest)),
+                    FrameType::Health => return Ok(defer(Task::Health, input, rest)),
                 };
                 match progress {
                     Ok(Progress::Done(verdict, index)) => {
@@ -115,6 +121,11 @@ impl Session {
         }
         Ok(Stop::NeedsInput)
     }
+}
+
+fn defer<'a>(task: Task, input: &mut &'a [u8], rest: &'a [u8]) -> Stop {
+    *input = rest;
+    Stop::Defers(task)
 }
 
 /// Writes a reply, or an error that the connection survives. Any other is passed on.

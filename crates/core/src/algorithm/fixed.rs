@@ -35,6 +35,18 @@ impl FixedWindow {
         unpack(head[1]).0 == 0 || time_left(head[0], now) == 0
     }
 
+    pub(crate) fn end(head: Head) -> u64 {
+        head[0] & !ON_WALL
+    }
+
+    /// Applies `shift` to the steady times in `head`.
+    pub(crate) fn shift([end, _, stamp]: &mut Head, shift: impl Fn(&mut u64)) {
+        shift(stamp);
+        if *end & ON_WALL == 0 {
+            shift(end);
+        }
+    }
+
     /// The end of the window that a charge at `time` opens.
     #[inline(never)]
     fn end_of_window_at(&self, time: Now) -> u64 {

@@ -11,6 +11,9 @@ use super::sliding::{fades_to, unfaded};
 use super::{Admission, Algorithm, Ask, Head, Meter, Now, Record, Records, Write};
 use crate::Color;
 
+/// The most units in a ring. A fading record is in it whole, so it can be twice the count.
+const MAX_TOTAL: u64 = 4 * MAX_UNITS;
+
 /// The limit of a sliding log or of a fine-grained sliding window.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Log {
@@ -96,7 +99,7 @@ impl<R: Records> Ring<R> {
     fn units_in(&self, count: u32) -> u64 {
         match count {
             0 => 0,
-            _ => self.get(count - 1)[1].wrapping_sub(self.base).min(MAX_UNITS),
+            _ => self.get(count - 1)[1].wrapping_sub(self.base).min(MAX_TOTAL),
         }
     }
 
@@ -201,6 +204,10 @@ impl<R: Records> Usage<'_, R> {
             let room = room.saturating_sub(self.total.saturating_sub(through));
             time =
                 time.saturating_add(fades_to(through.saturating_sub(before), room, self.log.fade));
+            // Records made under another period may overlap, and only the oldest fades.
+            if index > 0 {
+                time = time.max(self.ring.get(index - 1)[0].saturating_add(self.log.lifetime()));
+            }
         }
         time.min(self.lapses_at)
     }
@@ -267,7 +274,7 @@ impl<R: Records> Meter for Usage<'_, R> {
         if length == 0 || (time > self.newest && length < size) {
             self.ring.length += 1;
         }
-        self.store(time.max(self.newest), super::charged(self.total, cost))
+        self.store(time.max(self.newest), self.total.saturating_add(cost).min(MAX_TOTAL))
     }
 
     #[inline(always)]

@@ -60,8 +60,9 @@ impl Now {
         self.earliest == self.latest
     }
 
+    /// The wall clock, as Unix time.
     #[inline(always)]
-    fn wall(self) -> u64 {
+    pub fn wall(self) -> u64 {
         self.earliest.saturating_add_signed(self.wall_offset)
     }
 }

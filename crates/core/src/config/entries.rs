@@ -70,7 +70,9 @@ impl<'a> Collector<'a> {
             let text = (self.read_file)(path).map_err(|error| {
                 file.error(format_args!("cannot read {}: {error}", quoted(path)))
             })?;
-            for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+            let lines =
+                text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+            for (index, line) in lines.enumerate() {
                 let entry = without_comment(line).trim();
                 if !entry.is_empty() {
                     self.add(vec![entry.to_owned()], listing).map_err(|error| {

@@ -9,21 +9,26 @@ use reader::Source;
 
 use crate::key::{KeyRules, Secret};
 pub use crate::limit::{AlgorithmName, Quota};
-use crate::{Definition, OnError, Result, Shape};
+use crate::units::{DAY, SECOND, parse_duration};
+use crate::{Definition, Error, OnError, Result, Shape};
 
 /// The most zones in a configuration.
 pub const MAX_ZONES: usize = 4096;
 /// The most bytes in the name of a zone or a tier.
 pub const MAX_NAME_BYTES: usize = 64;
 
+const DEFAULT_SNAPSHOT_INTERVAL: u64 = 30 * SECOND;
+
 /// Reads a list file, given its path as the configuration spells it.
 pub type ReadFile<'a> = &'a dyn Fn(&str) -> std::io::Result<String>;
 
 /// A configuration that has passed every check.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Config {
     /// The zones, in the order of the file.
     pub zones: Vec<ZoneConfig>,
+    /// The nanoseconds between a daemon's snapshots.
+    pub snapshot_interval: u64,
 }
 
 /// One zone of a [`Config`].
@@ -67,7 +72,7 @@ impl Config {
         let source = Source { name, text };
         let document = source.parse()?;
         let root = source.root(&document);
-        root.allow_only(&["zones"])?;
+        root.allow_only(&["zones", "snapshot_interval"])?;
         let zones = match root.get("zones") {
             Some(zones) => zones.table()?.values().collect(),
             None => Vec::new(),
@@ -78,10 +83,19 @@ impl Config {
         if let Some(extra) = zones.get(MAX_ZONES) {
             return Err(extra.error(format!("too many zones; the most is {MAX_ZONES}")));
         }
+        let interval =
+            root.read("snapshot_interval", |value| value.parse("30s", snapshot_interval))?;
         Ok(Self {
+            snapshot_interval: interval.unwrap_or(DEFAULT_SNAPSHOT_INTERVAL),
             zones: zones.iter().map(|zone| zone::read(zone, read_file)).collect::<Result<_>>()?,
         })
     }
+}
+
+fn snapshot_interval(text: &str) -> Result<u64> {
+    Some(parse_duration(text)?)
+        .filter(|interval| (SECOND / 10..=DAY).contains(interval))
+        .ok_or_else(|| Error::argument("out of range; write a duration from \"100ms\" to \"1day\""))
 }
 
 impl ZoneConfig {

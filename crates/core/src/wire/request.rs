@@ -1,8 +1,9 @@
 //! What a client sends: frames, most of which hold one or more items.
 
+use std::fmt::Write;
 use std::net::IpAddr;
 
-use arrayvec::ArrayVec;
+use arrayvec::{ArrayString, ArrayVec};
 
 use super::{Fields, MAX_FRAME_BYTES, malformed};
 use crate::config::MAX_NAME_BYTES;
@@ -157,8 +158,10 @@ pub fn encode_item(out: &mut Vec<u8>, item: &Item<'_>) -> Result<()> {
     if let Some(tier) = tier {
         field(TIER, &[&[tier.len() as u8], tier.as_bytes()]);
     }
-    if let Some(rate) = rate.map(|rate| rate.to_string()) {
-        field(RATE, &[&[rate.len() as u8], rate.as_bytes()]);
+    if let Some(rate) = rate {
+        let mut text = ArrayString::<96>::new();
+        write!(text, "{rate}").expect("it is shorter");
+        field(RATE, &[&[text.len() as u8], text.as_bytes()]);
     }
     if let Some(capacity) = capacity {
         field(CAPACITY, &[&capacity.to_le_bytes()]);

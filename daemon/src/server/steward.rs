@@ -1,0 +1,192 @@
+//! The keeping of the zones: reloads, repairs and snapshots, one at a time and off the event loop.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use ratezone::{Config, Error, Result};
+use ratezone_zone::directory::{self, Access};
+use ratezone_zone::{Publisher, Stewardship, Store};
+use sd_notify::NotifyState;
+
+use super::{Arguments, log};
+
+const BUILT_IN_CONFIG: &str = include_str!("../../dist/built-in.toml");
+const SNAPSHOT: &str = "ratezone.snapshot";
+
+pub(super) fn load_config(arguments: &Arguments) -> Result<Config> {
+    arguments.config.as_ref().map_or_else(|| Config::parse(BUILT_IN_CONFIG), Config::load)
+}
+
+/// What the steward is asked to do.
+pub(super) enum Order {
+    /// Reload, and hand the outcome to this.
+    Reload(Box<dyn FnOnce(Result<Vec<String>>) + Send>),
+    Stop,
+}
+
+/// The steward's duties.
+#[derive(Clone, Copy)]
+enum Duty {
+    Reload,
+    Repair,
+    Snapshot,
+}
+
+/// Why each duty failed the last time that it ran.
+#[derive(Clone, Default)]
+pub(super) struct Problems(Arc<Mutex<[Option<String>; 3]>>);
+
+impl Problems {
+    pub(super) fn list(&self) -> Vec<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().flatten().cloned().collect()
+    }
+
+    /// A duty that keeps failing in one way is logged once. A reload is someone's act, so each is.
+    fn record<T>(&self, duty: Duty, result: Result<T>) -> Result<T> {
+        let problem = result.as_ref().err().map(Error::to_string);
+        let before = std::mem::replace(
+            &mut self.0.lock().unwrap_or_else(PoisonError::into_inner)[duty as usize],
+            problem.clone(),
+        );
+        if let Some(problem) = problem
+            .filter(|problem| matches!(duty, Duty::Reload) || before.as_ref() != Some(problem))
+        {
+            log::error(problem);
+        }
+        result
+    }
+}
+
+pub(super) struct Steward {
+    pub config: Config,
+    pub store: Arc<Store>,
+    pub snapshot: Option<PathBuf>,
+    pub problems: Problems,
+    arguments: Arguments,
+    directory: PathBuf,
+    /// The store's activity when its zones were last examined and saved.
+    settled: Option<u64>,
+}
+
+fn publish(
+    arguments: &Arguments,
+    directory: &Path,
+    config: &Config,
+    options: Stewardship<'_>,
+) -> Result<Vec<String>> {
+    let access = Access { group: arguments.group, is_private: arguments.socket_only };
+    let options = Stewardship { manual_time: arguments.manual_clock, access, ..options };
+    let notes = ratezone_zone::publish(directory, config.as_ref(), Publisher::Daemon(options))?;
+    notes.iter().for_each(log::notice);
+    Ok(notes)
+}
+
+impl Steward {
+    /// Creates the zones, or takes up those that are there.
+    pub(super) fn start(arguments: &Arguments, directory: &Path, config: Config) -> Result<Self> {
+        let state = arguments.state_directory(directory);
+        if let Some(state) = &state {
+            directory::create(state).map_err(|error| error.at("--state-dir"))?;
+            let writable = rustix::fs::access(state, rustix::fs::Access::WRITE_OK);
+            writable.map_err(|error| {
+                Error::io(format_args!("--state-dir: cannot write in {}", state.display()), error)
+            })?;
+        }
+        let snapshot = state.map(|state| state.join(SNAPSHOT));
+        publish(
+            arguments,
+            directory,
+            &config,
+            Stewardship { snapshot: snapshot.as_deref(), ..Stewardship::default() },
+        )?;
+        let (store, problems) = (Store::open(directory)?, Problems::default());
+        Ok(Self {
+            config,
+            store,
+            snapshot,
+            problems,
+            arguments: arguments.clone(),
+            directory: directory.to_owned(),
+            settled: None,
+        })
+    }
+
+    /// Carries out `orders`, and makes a round at each interval and at the end.
+    pub(super) fn run(mut self, orders: &Receiver<Order>) -> Result<()> {
+        let mut last_round = Instant::now();
+        loop {
+            match orders.recv_deadline(
+                last_round + Duration::from_nanos(self.config.as_ref().snapshot_interval),
+            ) {
+                Ok(Order::Reload(done)) => done(self.reload()),
+                Err(RecvTimeoutError::Timeout) => {
+                    last_round = Instant::now();
+                    let _ = self.problems.clone().record(Duty::Snapshot, self.round());
+                }
+                Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => return self.round(),
+            }
+        }
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let now = NotifyState::monotonic_usec_now();
+        log::notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+        let reloaded = load_config(&self.arguments).and_then(|config| {
+            let options = Stewardship { refuses_losses: true, ..self.rebuilding() };
+            let notes = publish(&self.arguments, &self.directory, &config, options)?;
+            (self.config, self.settled) = (config, None);
+            log::notice("reloaded the configuration");
+            Ok(notes)
+        });
+        log::notify(&[NotifyState::Ready]);
+        self.problems.record(
+            Duty::Reload,
+            reloaded.map_err(|error| {
+                error.at("the reload is refused, and the old configuration stays")
+            }),
+        )
+    }
+
+    /// Files that are lost are rebuilt from the last snapshot. It is not read otherwise.
+    fn rebuilding(&self) -> Stewardship<'_> {
+        Stewardship {
+            snapshot: self.snapshot.as_deref().filter(|_| !self.store.is_in_order()),
+            ..Stewardship::default()
+        }
+    }
+
+    /// Repairs what is damaged, and saves a snapshot. With no call since the last, it reads no table.
+    fn round(&mut self) -> Result<()> {
+        // The files come first: touching a mapping whose file was cut short is a SIGBUS.
+        let activity = self.store.is_in_order().then(|| self.store.activity());
+        if activity.is_some() && activity == self.settled {
+            return Ok(());
+        }
+        if activity.is_none() || self.store.is_garbled() {
+            // A directory that is gone has taken the socket and the claim with it.
+            let repaired = match self.directory.exists() {
+                true => publish(&self.arguments, &self.directory, &self.config, self.rebuilding())
+                    .map(drop),
+                false => Err(Error::argument(format!(
+                    "{} has been removed; restart ratezoned",
+                    self.directory.display()
+                ))),
+            };
+            if self
+                .problems
+                .record(Duty::Repair, repaired.map_err(|error| error.at("cannot repair the zones")))
+                .is_err()
+                && self.directory.exists()
+            {
+                return Ok(());
+            }
+        }
+        if let Some(path) = &self.snapshot {
+            self.store.save(path)?;
+        }
+        self.settled = activity;
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The requests that take too long for the event loop, and the threads that carry them out.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use crossbeam_channel::{Receiver, Sender};
+use mio::Waker;
+use ratezone_core::wire::Reply;
+use ratezone_core::{Error, ErrorKind, Result};
+
+use super::clients::ClientId;
+use super::steward::{Order, Problems, Steward};
+
+/// A request that is answered later.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Task {
+    Stats(Option<String>),
+    Clear(String),
+    Reload,
+    Health,
+}
+
+/// Takes replies back to the event loop. Each client has at most one task, which bounds the queues.
+#[derive(Clone)]
+struct Courier(Sender<(ClientId, Reply)>, Arc<Waker>);
+
+impl Courier {
+    fn deliver(&self, client: ClientId, reply: Result<Reply>) {
+        let _ = self.0.send((client, reply.unwrap_or_else(Reply::Error))).map(|()| self.1.wake());
+    }
+}
+
+type Pass = Box<dyn FnOnce(&Arc<ratezone_zone::Store>) + Send>;
+
+pub(super) struct Tasks {
+    pub replies: Receiver<(ClientId, Reply)>,
+    pub orders: Sender<Order>,
+    courier: Courier,
+    /// Passes over whole tables have their own thread, so that a long snapshot does not delay them.
+    passes: Sender<Pass>,
+    problems: Problems,
+    steward: JoinHandle<Result<()>>,
+}
+
+impl Tasks {
+    pub(super) fn start(steward: Steward, waker: Waker) -> io::Result<Self> {
+        let (store, problems) = (steward.store.clone(), steward.problems.clone());
+        let (passes, waiting) = crossbeam_channel::unbounded::<Pass>();
+        let (orders, taken) = crossbeam_channel::unbounded();
+        let (sent, replies) = crossbeam_channel::unbounded();
+        let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
+        thread("passes").spawn(move || waiting.into_iter().for_each(|pass| pass(&store)))?;
+        let steward = thread("steward").spawn(move || steward.run(&taken))?;
+        Ok(Self {
+            replies,
+            orders,
+            courier: Courier(sent, waker.into()),
+            passes,
+            problems,
+            steward,
+        })
+    }
+
+    /// `is_administrator` is asked only for the tasks that need one.
+    pub(super) fn submit(&self, client: ClientId, task: Task, is_administrator: impl Fn() -> bool) {
+        let courier = self.courier.clone();
+        let is_sent = match task {
+            Task::Clear(_) | Task::Reload if !is_administrator() => {
+                let message = "permission denied: only root, the daemon's user and its --admin-group may do this";
+                return courier
+                    .deliver(client, Err(Error::new(ErrorKind::PermissionDenied, message)));
+            }
+            Task::Health if self.steward.is_finished() => false,
+            Task::Health => return courier.deliver(client, Ok(Reply::Notes(self.problems.list()))),
+            Task::Stats(zone) => self.pass(move |store| {
+                courier.deliver(client, store.stats(zone.as_deref()).map(Reply::Stats))
+            }),
+            Task::Clear(zone) => self
+                .pass(move |store| courier.deliver(client, store.clear(&zone).map(Reply::Count))),
+            Task::Reload => {
+                let done = move |notes: Result<_>| courier.deliver(client, notes.map(Reply::Notes));
+                self.orders.send(Order::Reload(Box::new(done))).is_ok()
+            }
+        };
+        if !is_sent {
+            self.courier.deliver(client, Err(failed_thread()));
+        }
+    }
+
+    fn pass(&self, pass: impl FnOnce(&Arc<ratezone_zone::Store>) + Send + 'static) -> bool {
+        self.passes.send(Box::new(pass)).is_ok()
+    }
+
+    /// Waits for the last snapshot.
+    pub(super) fn stop(self) -> Result<()> {
+        let _ = self.orders.send(Order::Stop);
+        self.steward.join().unwrap_or_else(|_| Err(failed_thread()))
+    }
+}
+
+fn failed_thread() -> Error {
+    Error::new(ErrorKind::Io, "a thread of the daemon has failed; see its log, and restart it")
+}
