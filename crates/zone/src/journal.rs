@@ -184,6 +184,8 @@ pub(crate) struct Lane {
     pub owner: AtomicU64,
     phase: AtomicU64,
     intents: [Intent; MAX_CHANGES],
+    /// The thread that has it, as `presence::this_thread` names it.
+    pub thread: AtomicU64,
 }
 
 /// A live writer's journal, as seen by someone whom it keeps waiting.

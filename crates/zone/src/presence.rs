@@ -167,6 +167,22 @@ impl Drop for Presence {
     }
 }
 
+/// This thread's id, below the number of its PID namespace, or below 0 if `/proc` does not say.
+pub(crate) fn this_thread() -> u64 {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino());
+    namespace << 32 | rustix::thread::gettid().as_raw_nonzero().get() as u64
+}
+
+/// Whether `thread` is known to be running or ready to, as seen by the thread `observer`. This only
+/// ever lengthens a wait, so a wrong guess breaks no limit.
+pub(crate) fn is_runnable(thread: u64, observer: u64) -> bool {
+    let status =
+        || std::fs::read(format!("/proc/{0}/task/{0}/stat", thread as u32)).unwrap_or_default();
+    // The state follows the command's name, which is in parentheses and may hold anything.
+    thread >> 32 == observer >> 32
+        && status().rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+}
+
 /// Runs a locking `command` on one byte, and gives the type of lock that it reports.
 fn byte_lock(file: &File, command: libc::c_int, offset: u64) -> io::Result<libc::c_int> {
     // SAFETY: `flock` is plain integers, and description locks need a zero `l_pid`.

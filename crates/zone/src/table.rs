@@ -257,7 +257,10 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn second_set(&self, place: &Place) -> usize {
-        scale(fold(place.hash, 0xd6e8_feb8_6659_fd93), self.sets.len())
+        // Never the first, which would leave small tables short of room.
+        let (count, hash) = (self.sets.len(), fold(place.hash, 0xd6e8_feb8_6659_fd93));
+        let set = self.first_set(place) + 1 + scale(hash, count - 1);
+        if set < count { set } else { set - count }
     }
 
     /// Starts loading the tags of the key's first set, and its likeliest slot.

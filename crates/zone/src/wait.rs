@@ -4,22 +4,25 @@
 //! the processor for a long time. A dead holder's work is finished on the spot. A holder that
 //! stands still is waited for once, and then marked so that nobody else waits.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ratezone_core::{Error, ErrorKind, Result};
 
-use crate::Worker;
 use crate::control::LANES;
 use crate::lock::Word;
 use crate::table::{Blocker, Target};
 use crate::transaction::Setback;
 use crate::worker::BORROWED_LANES;
+use crate::{Worker, presence};
 
 /// How long one holder may stand still. This counts the pauses asked for and not the time passed,
 /// so a waiter that is starved or frozen along with the holder does not give up early.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// The same for a holder that `/proc` shows to be only waiting for a processor.
+const PATIENCE_UNDER_LOAD: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How long one call has waited for one holder. Keep it from one try of the call to the next.
 #[derive(Clone, Debug, Default)]
@@ -29,14 +32,20 @@ pub struct Patience {
 }
 
 impl Patience {
-    /// The next pause for `holder`, or `None` once patience with it has run out.
-    fn pause_for(&mut self, holder: (u32, Target, Word)) -> Option<Duration> {
+    /// The next pause for `holder`, or `None` once patience with it has run out. Pauses grow, or
+    /// a crowd of waiters would itself keep the holder off the processor.
+    fn pause_for(
+        &mut self,
+        holder: (u32, Target, Word),
+        is_runnable: impl FnOnce() -> bool,
+    ) -> Option<Duration> {
         if self.holder.replace(holder) != Some(holder) {
             self.waited = Duration::ZERO;
         }
-        let pause = self.waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        let pause = (self.waited / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         self.waited += pause;
-        (self.waited <= PATIENCE).then_some(pause)
+        (self.waited <= PATIENCE || (self.waited <= PATIENCE_UNDER_LOAD && is_runnable()))
+            .then_some(pause)
     }
 }
 
@@ -83,7 +92,14 @@ impl Worker {
     pub(crate) fn pause_for_lane(&self, patience: &mut Patience) -> Option<Duration> {
         let activity =
             BORROWED_LANES.map(|lane| self.lane(lane).activity()).fold(0, u64::wrapping_add);
-        patience.pause_for((0, Target::Gate(0), Word(activity as u32)))
+        patience.pause_for((0, Target::Gate(0), Word(activity as u32)), || {
+            BORROWED_LANES.into_iter().any(|lane| self.is_runnable(lane))
+        })
+    }
+
+    fn is_runnable(&self, lane: u16) -> bool {
+        let thread = self.lane(lane).thread.load(Relaxed);
+        thread != self.thread && presence::is_runnable(thread, self.thread)
     }
 
     /// Repeats `attempt` until it succeeds, or a stopped process is in its way.
@@ -132,7 +148,8 @@ impl Worker {
         if glimpse.as_ref().is_some_and(|glimpse| glimpse.is_stalled()) {
             return Obstacle::Stalled;
         }
-        match (patience.pause_for((blocker.table.id, blocker.target, blocker.word)), glimpse) {
+        let holder = (blocker.table.id, blocker.target, blocker.word);
+        match (patience.pause_for(holder, || self.is_runnable(number)), glimpse) {
             (Some(pause), _) => Obstacle::Wait(pause),
             (None, Some(glimpse)) => {
                 lane.mark_stalled(&glimpse);

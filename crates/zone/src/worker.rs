@@ -11,7 +11,7 @@ use crate::control::{Header, SHARED_LANE};
 use crate::journal::Lane;
 use crate::memory::One;
 use crate::store::View;
-use crate::{Store, Zone, crash};
+use crate::{Store, Zone, crash, presence};
 
 /// Lanes below this are kept by a thread for its life. The rest are borrowed, a call at a time,
 /// by the threads that found none to keep, so there is no limit on threads.
@@ -26,6 +26,7 @@ pub struct Worker {
     pub(crate) clock: Clock,
     pub(crate) kept_lane: Option<(u16, One<Lane>)>,
     process: u64,
+    pub(crate) thread: u64,
     /// The store that the caller opened, and the one that stands in its place.
     opened: Arc<Store>,
     pub(crate) store: Arc<Store>,
@@ -43,6 +44,7 @@ impl Worker {
             clock: store.clock(&view),
             kept_lane: None,
             process,
+            thread: presence::this_thread(),
             opened,
             store,
             view,
@@ -130,6 +132,7 @@ impl Worker {
         {
             return false;
         }
+        lane.thread.store(self.thread, Relaxed);
         if owner != 0 {
             crash::point("lane-taken");
             let view = self.store.last_view();

@@ -191,6 +191,12 @@ pub trait Algorithm {
         now: Now,
         ask: Ask,
     ) -> Option<Step> {
+        // Whatever limit the usage was charged under, and even if none shows under this one.
+        if ask.op == Op::Reset {
+            let verdict = Verdict::allow(Reason::WithinLimit, self.limit());
+            let write = (head != Head::default()).then(Write::default);
+            return Some(Step { verdict, write, was_new: true, spent: false });
+        }
         apply::<WAITS, _>(self.open(head, records, now)?, self.limit(), ask)
     }
 }
@@ -225,7 +231,6 @@ fn apply<const WAITS: bool, M: Meter>(mut meter: M, limit: u64, ask: Ask) -> Opt
         }
         Op::Charge if ask.cost > 0 => write = Some(meter.add(ask.cost, None)),
         Op::Refund if !was_new => write = Some(meter.remove(ask.cost)),
-        Op::Reset if !was_new => write = Some(meter.remove(u64::MAX)),
         Op::Charge | Op::Refund | Op::Reset => {}
     }
     verdict.remaining = limit.saturating_sub(meter.used());
