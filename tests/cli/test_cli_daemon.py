@@ -22,13 +22,13 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteu
 
 
 def on_a_new_host(script):
-    """Runs `script` as user 1234 with an empty /run and /dev/shm, and RATEZONE_DIR unset.
+    """Runs `script` as user 1234 with an empty /run, /dev/shm and /var/lib, and no RATEZONE_DIR.
 
     The namespaces keep it away from the default directories of the real host, and end whatever it
     leaves running. `start ARGUMENTS` starts a daemon, and prints its first line.
     """
     outer = (
-        "mount -t tmpfs none /run && mount -t tmpfs none /dev/shm && "
+        "for path in /run /dev/shm /var/lib; do mount -t tmpfs none $path || exit; done; "
         'exec unshare --map-user=1234 --map-group=1234 sh -ec "$0"'
     )
     start = 'unset RATEZONE_DIR; start() { (./ratezoned "$@" &) | head -n 1; }\n'
@@ -36,6 +36,7 @@ def on_a_new_host(script):
     result = subprocess.run(
         ["unshare", *namespaces, "sh", "-c", outer, start + script],
         cwd=BINARIES,
+        env=os.environ | {"HOME": "/run/home", "XDG_STATE_HOME": "/run/state"},
         capture_output=True,
         text=True,
         timeout=PATIENCE,
