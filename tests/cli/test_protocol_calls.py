@@ -155,3 +155,25 @@ def test_the_socket_and_shared_memory_spend_one_limit(server, client):
     server.ratectl("check", "api", "k", "--cost=4", "--transport=shared")
     assert client.ask("CHECK", item(client.open("api"), "k"))["remaining"] == 0
     server.ratectl("check", "api", "k", "--transport=shared", status=1)
+
+
+def test_clear_forgets_a_zones_keys_and_counts_them(client):
+    zone = client.open("api")
+    client.send(frame("CHECK", item(zone, "a"), item(zone, "b")) + frame("CLEAR", b"api"))
+    assert [client.reply()["remaining"] for _ in range(2)] == [4, 4]
+    assert client.reply() == 2
+    assert client.ask("CHECK", item(zone, "a"))["remaining"] == 4
+
+
+def test_a_reload_keeps_zone_numbers_and_a_refused_one_shows_in_health(server, client):
+    api, large = client.open("api"), client.open("large")
+    server.config_path.write_text("zones.api = { rate = 9 }")
+    assert client.ask("RELOAD").kind == "config"
+    (problem,) = client.ask("HEALTH")
+    assert f"{server.config_path}:1:" in problem
+
+    server.config_path.write_text('zones.api = { rate = "9/m", size = "32k" }')
+    assert isinstance(client.ask("RELOAD"), list)
+    assert client.ask("HEALTH") == []
+    assert client.ask("CHECK", item(api, "k"))["limit"] == 9
+    assert client.ask("CHECK", item(large, "k")).kind == "unknown_zone"

@@ -198,13 +198,13 @@ def test_an_idle_daemon_uses_no_cpu(daemon, connect):
     wait_until_idle(server.pid, 2.5)
 
 
-def test_a_daemon_out_of_descriptors_serves_on_and_accepts_later(server, connect, bystander):
+def test_a_daemon_out_of_descriptors_closes_the_longest_idle(server, connect, bystander):
     highest = max(map(int, os.listdir(f"/proc/{server.pid}/fd")))
-    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (highest + 5, highest + 5))
-    *crowd, last = (connect(server, greet=False) for _ in range(highest + 10))
-    last.send(wire.HELLO)
-    wait_until(lambda: "Too many open files" in server.errors(), "the daemon names the cause")
-    assert bystander.ask("CHECK", CHECK)["remaining"] == 4
-    for client in crowd:
-        client.close()
-    assert last.read(4) == wire.HELLO
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (highest + 8, highest + 8))
+    crowd = []
+    for _ in range(highest + 12):
+        crowd.append(connect(server))
+        assert bystander.ask("PEEK", CHECK)["allowed"]
+    assert crowd[0].has_ended()
+    assert crowd[-1].ask("CHECK", CHECK)["remaining"] == 4
+    assert "closing connections" in server.errors()

@@ -115,7 +115,7 @@ class Connection:
             return True
 
     def reply(self):
-        """A decision as a dict, an `Error`, a `Zone`, or the name of any other reply."""
+        """A decision as a dict, an `Error`, a `Zone`, a count, notes, or another reply's name."""
         start = self.read(8)
         name = REPLIES[start[0]]
         if name == "DECISION":
@@ -124,6 +124,10 @@ class Connection:
         payload = self.read(length)
         if name == "ERROR":
             return Error(ERRORS[code], payload.decode())
+        if name == "COUNT":
+            return struct.unpack("<Q", payload)[0]
+        if name == "NOTES":
+            return payload.decode().splitlines()
         return Zone(*struct.unpack_from("<HBBQ", payload)) if name == "ZONE" else name
 
     def ask(self, name, *body):
