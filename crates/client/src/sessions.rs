@@ -10,6 +10,8 @@ use crate::limiter::Link;
 pub(crate) struct Sessions<S> {
     /// The one used last, which the short path reaches with no search.
     current: Option<(Weak<Link>, S)>,
+    /// The address of its link, which the weak reference keeps from being reused.
+    current_link: *const Link,
     others: Vec<(Weak<Link>, S)>,
 }
 
@@ -17,14 +19,14 @@ pub(crate) type PerThread<S> = LocalKey<RefCell<Sessions<S>>>;
 
 impl<S> Sessions<S> {
     pub(crate) const fn new() -> RefCell<Self> {
-        RefCell::new(Self { current: None, others: Vec::new() })
+        RefCell::new(Self { current: None, current_link: std::ptr::null(), others: Vec::new() })
     }
 
     /// The session for `link`, if it was the last one used.
     #[inline(always)]
     pub(crate) fn current(&mut self, link: &Arc<Link>) -> Option<&mut S> {
-        let (owner, session) = self.current.as_mut()?;
-        std::ptr::eq(owner.as_ptr(), Arc::as_ptr(link)).then_some(session)
+        let (_, session) = self.current.as_mut()?;
+        std::ptr::eq(self.current_link, Arc::as_ptr(link)).then_some(session)
     }
 
     /// The session for `link`, made current. `is_usable` is false for a forked child's copy.
@@ -37,6 +39,7 @@ impl<S> Sessions<S> {
         if !self.current(link).is_some_and(|session| is_usable(session)) {
             self.others.extend(self.current.take());
             self.others.retain(|(owner, session)| owner.strong_count() > 0 && is_usable(session));
+            self.current_link = Arc::as_ptr(link);
             self.current = Some(
                 match self.others.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(link))
                 {

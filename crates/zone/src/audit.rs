@@ -26,7 +26,7 @@ impl Store {
                 for (set, way) in (0..table.slots.len()).map(|index| (index / WAYS, index % WAYS)) {
                     let entry = table.entry(set, way);
                     let place = table.place(load(&entry.slot.identity));
-                    let (tag, gate) = (entry.set.tags[way].load(Relaxed), entry.set.gate.read());
+                    let (tag, gate) = (table.tag_at(entry.index), table.sets[set].gate.read());
                     let is_used = tag != EMPTY;
                     let is_home =
                         [table.first_set(&place), table.second_set(&place)].contains(&set);

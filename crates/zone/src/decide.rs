@@ -6,10 +6,11 @@
 
 use ratezone_core::algorithm::{Algorithm, Ask, Now};
 use ratezone_core::config::Settings;
-use ratezone_core::{Call, Counter, Key, Limit, Op, Plan, Result, Verdict, with_algorithm};
+use ratezone_core::key::Identity;
+use ratezone_core::{Call, Key, Limit, Op, Plan, Result, Verdict, with_algorithm};
 
 use crate::journal::Change;
-use crate::table::{Place, load};
+use crate::table::Place;
 use crate::wait::back_off;
 use crate::{Patience, Progress, Worker, Zone};
 
@@ -106,10 +107,10 @@ impl Worker {
     #[inline(always)]
     pub fn allow_at_once(&mut self, zone: &Zone, key: Key<'_>, call: &Call<'_>) -> Option<bool> {
         match zone.policy.short_identity(key) {
-            Some([low, high]) if call.is_plain() && zone.is_bare => {
-                with_algorithm!(zone.policy.limit(), |algorithm| self
-                    .allow(zone, algorithm, low, high, 1))
-            }
+            Some([low, high]) if call.is_plain() && zone.is_bare => match zone.policy.limit() {
+                Limit::Bucket(bucket) => self.allow_inline(zone, bucket, [low, high], 1),
+                limit => self.allow_under(zone, limit, low, high, 1),
+            },
             _ => self.allow_planned(zone, &{ key }, call),
         }
     }
@@ -126,9 +127,10 @@ impl Worker {
             let plan = zone.policy.plan(*key, call, None).ok()?;
             let [low, high] = plan.identity;
             return match plan.ruling(Op::Check) {
-                None => with_algorithm!(plan.limit, |algorithm| self
-                    .allow(zone, algorithm, low, high, call.cost)),
-                Some(ruling) => self.count_check(zone, ruling.allowed()),
+                None => self.allow_under(zone, plan.limit, low, high, call.cost),
+                Some(ruling) => {
+                    Some(zone.count_check(self.kept_lane.as_ref()?.0, ruling.allowed()))
+                }
             };
         }
         let call = Call { max_delay: 0, ..*call };
@@ -136,6 +138,18 @@ impl Worker {
     }
 
     /// The identity comes as two words, so that every argument is in a register.
+    #[inline(never)]
+    fn allow_under(
+        &mut self,
+        zone: &Zone,
+        limit: &Limit,
+        low: u64,
+        high: u64,
+        cost: u64,
+    ) -> Option<bool> {
+        with_algorithm!(limit, |algorithm| self.allow(zone, algorithm, low, high, cost))
+    }
+
     #[inline(never)]
     fn allow(
         &mut self,
@@ -145,18 +159,29 @@ impl Worker {
         high: u64,
         cost: u64,
     ) -> Option<bool> {
-        let now = if zone.suits_spans { self.rough_now() } else { self.now() };
-        let ask = Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX);
-        let verdict =
-            self.step::<false>(zone, algorithm, &zone.table.place([low, high]), ask, now)?;
-        self.count_check(zone, verdict.allowed())
+        self.allow_inline(zone, algorithm, [low, high], cost)
     }
 
     #[inline(always)]
-    fn count_check(&self, zone: &Zone, allowed: bool) -> Option<bool> {
-        let counter = if allowed { Counter::Allowed } else { Counter::Denied };
-        zone.count(self.kept_lane.as_ref()?.0, counter, 1);
-        Some(allowed)
+    fn allow_inline(
+        &mut self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        identity: Identity,
+        cost: u64,
+    ) -> Option<bool> {
+        let now = if zone.suits_spans { self.rough_now() } else { self.now() };
+        let ask = Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX);
+        let place = zone.table.place(identity);
+        self.step::<false, _>(
+            zone,
+            algorithm,
+            &place,
+            ask,
+            now,
+            #[inline(always)]
+            |lane, verdict| zone.count_check(lane, verdict.allowed()),
+        )
     }
 
     #[inline(never)]
@@ -169,43 +194,44 @@ impl Worker {
         now: &Now,
     ) -> Option<Verdict> {
         let now = Now { latest: now.earliest, ..*now };
-        self.step::<true>(zone, algorithm, place, *ask, now)
+        self.step::<true, _>(zone, algorithm, place, *ask, now, |_, verdict| verdict)
     }
 
     #[inline(always)]
-    fn step<const WAITS: bool>(
+    fn step<const WAITS: bool, T>(
         &self,
         zone: &Zone,
         algorithm: &impl Algorithm,
         place: &Place,
         ask: Ask,
         now: Now,
-    ) -> Option<Verdict> {
+        finish: impl Fn(u16, Verdict) -> T,
+    ) -> Option<T> {
         let table = &zone.table;
         let (number, lane) = self.kept_lane.as_ref()?;
-        let entry = table.candidate(place)?;
+        let (entry, holds_key) = table.candidate(place)?;
         if entry.version.is_held() {
             give_way();
             return None;
-        } else if load(&entry.slot.identity) != place.identity {
+        } else if !holds_key {
             return None;
         }
         let step =
             algorithm.step_with::<WAITS>(entry.head, table.records(entry.index), now, ask)?;
-        let confirmed = match step.write {
-            Some(write) => {
-                lane.commit_one(*number, &Change::slot(table, entry.index, entry.version, write))
+        // Each way ends by itself, so that what is known on it stays known to the compiler.
+        if let Some(write) = step.write {
+            if lane.commit_one(*number, &Change::update(table, &entry, write)) {
+                entry.touch(&step, table);
+                return Some(finish(*number, step.verdict));
             }
-            None => entry.slot.lock.is_still(entry.version),
-        };
-        if !confirmed {
-            give_way();
-            return None;
+        } else if entry.slot.lock.is_still(entry.version) {
+            if ask.op != Op::Peek {
+                entry.touch(&step, table);
+            }
+            return Some(finish(*number, step.verdict));
         }
-        if ask.op != Op::Peek {
-            entry.touch(&step);
-        }
-        Some(step.verdict)
+        give_way();
+        None
     }
 }
 

@@ -10,40 +10,44 @@ use ratezone_core::algorithm::{Now, Step};
 
 use crate::lock::Word;
 use crate::memory::ways_tagged;
-use crate::table::{Blocker, EMPTY, Entry, Place, Set, Table, Target, WAYS};
+use crate::table::{Blocker, EMPTY, Entry, Place, Table, Target, WAYS};
 
 /// A key stays in its first set while that has this much room, so most lookups read one set.
 /// With less it takes the emptier of the two, which keeps any set from filling.
 const SPARE: u32 = if cfg!(loom) { 1 } else { 5 };
 
-/// An entry's standing, and when it was last used.
+/// A table's age moves on about this often while each of its sets takes one new key.
+const TICKS_PER_ROUND: usize = 16;
+
+/// An entry's standing, in the low two bits, below its table's age when it was last used.
 ///
-/// Time here is the count of insertions through the gate of the entry's set. That orders uses as
-/// finely as eviction can matter, under any clock, and a refusal need not write while it stands.
+/// Age goes by insertions. That orders uses as finely as eviction can matter, under any clock, and
+/// a refusal need not write while it stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark(pub u32);
 
 impl Mark {
     /// The key has nothing left: its next call would be refused.
-    const SPENT: u32 = 1 << 16;
+    const SPENT: u32 = 1;
     /// The key has been refused since it was last as good as new.
-    const REFUSED: u32 = 1 << 17;
+    const REFUSED: u32 = 2;
+    const STANDING: u32 = 3;
 
-    /// The mark of an entry in `set` that had this one before `step`.
+    /// The mark of an entry that had this one before `step`.
     #[inline(always)]
-    pub(crate) fn after(self, step: &Step, set: &Set) -> Self {
-        let refused = match (step.was_new, step.verdict.allowed()) {
-            (true, _) => 0,
-            (false, true) => self.0 & Self::REFUSED,
+    pub(crate) fn after(self, step: &Step, table: &Table) -> Self {
+        let standing = match (step.was_new, step.verdict.allowed()) {
+            (true, _) => u32::from(step.spent) * Self::SPENT,
+            (false, true) => self.0 & Self::REFUSED | (u32::from(step.spent) * Self::SPENT),
             (false, false) => Self::REFUSED,
         };
-        Self(refused | (u32::from(step.spent) * Self::SPENT)).moved_to(set)
+        Self(standing).used_in(table)
     }
 
-    /// The same standing, used just now in `set`.
+    /// The same standing, used just now.
     #[inline(always)]
-    pub(crate) fn moved_to(self, set: &Set) -> Self {
-        Self(self.0 & !0xffff | u32::from(set.gate.read().writes()))
+    pub(crate) fn used_in(self, table: &Table) -> Self {
+        Self(self.0 & Self::STANDING | (table.age.load(Relaxed) as u32) << 2)
     }
 
     pub(crate) fn is_refused(self) -> bool {
@@ -52,16 +56,27 @@ impl Mark {
 
     /// 0 in good standing, 1 spent, and 2 refused. Snapshots store this.
     pub(crate) fn standing(self) -> u8 {
-        (self.0 >> 16 & 3).min(2) as u8
+        (self.0 & Self::STANDING).min(Self::REFUSED) as u8
     }
 
     pub(crate) fn of_standing(standing: u8) -> Self {
-        Self(u32::from(standing.min(2)) << 16)
+        Self(u32::from(standing).min(Self::REFUSED))
     }
 
-    /// The least is evicted first.
-    fn rank(self, set_time: u16) -> u32 {
-        u32::from(self.standing()) << 16 | u32::from(!set_time.wrapping_sub(self.0 as u16))
+    /// The least is evicted first. A use after `now` was read is the most recent of all.
+    #[inline(always)]
+    fn rank(self, now: Self) -> u32 {
+        let idle = ((now.0 | Self::STANDING).wrapping_sub(self.0) as i32).max(0) as u32 >> 2;
+        u32::from(self.standing()) << 30 | (!idle & u32::MAX >> 2)
+    }
+}
+
+impl Table {
+    /// Every check reads the age, so only a share of the insertions write it, picked by their hash.
+    pub(crate) fn note_insertion(&self, place: &Place) {
+        if self.second_set(place) < TICKS_PER_ROUND {
+            self.age.fetch_add(1, Relaxed);
+        }
     }
 }
 
@@ -73,10 +88,10 @@ impl Entry<'_> {
 
     /// Notes a use of the entry. Refusals on several cores leave its cache line shared.
     #[inline(always)]
-    pub(crate) fn touch(&self, step: &Step) {
+    pub(crate) fn touch(&self, step: &Step, table: &Table) {
         let before = self.mark();
-        let mark = before.after(step, self.set);
-        if mark != before {
+        let mark = before.after(step, table);
+        if step.write.is_some() || mark != before {
             self.slot.mark.store(mark.0, Relaxed);
         }
     }
@@ -98,7 +113,7 @@ impl Vacancy {
 
     /// Whether its entry has a better claim to stay than one with `mark` that is being moved in.
     pub(crate) fn outranks(&self, mark: Mark) -> bool {
-        self.loses_state() && Mark(self.rank - 2).standing() > mark.standing()
+        self.loses_state() && (self.rank - 2) >> 30 > mark.standing().into()
     }
 
     /// Whether taking it forgets usage.
@@ -152,20 +167,29 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
             let second = empty_ways(sets[1]);
             best = if second.0.count_ones() > best.0.count_ones() { second } else { best };
         }
-        let ((ways, set), home) = (best, self.place.home_way());
+        let (ways, set) = best;
         if ways.count_ones() < SPARE.min(3) {
             return None;
         }
-        let way = (ways.rotate_right(home as u32).trailing_zeros() as usize + home) % 32;
-        self.consider(set, way, 0).filter(Vacancy::is_empty)
+        // Its home, else the slot beside that, else one that is no other key's home.
+        let home = self.table.home(&self.place) % WAYS;
+        let others_homes = 0x9999_9999u32.rotate_left((set * WAYS % 4) as u32);
+        let wishes = [
+            u32::from(set == sets[0]) << home,
+            u32::from(set == sets[0]) << (home ^ 1),
+            !others_homes,
+            !0,
+        ];
+        let ways = wishes.into_iter().map(|wish| wish & ways).find(|&ways| ways != 0)?;
+        self.consider(set, ways.trailing_zeros() as usize, Mark(0)).filter(Vacancy::is_empty)
     }
 
     /// Counts the set's empty and recovered slots, up to `enough`, and finds the best seen.
     fn scan(&self, set: usize, enough: u32) -> (u32, Option<Vacancy>) {
         let (mut room, mut best) = (0, None::<Vacancy>);
-        let (home, set_time) = (self.place.home_way(), self.table.sets[set].gate.read().writes());
+        let (home, now) = (self.table.home(&self.place) % WAYS, Mark(0).used_in(self.table));
         for way in (home..WAYS).chain(0..home) {
-            let Some(vacancy) = self.consider(set, way, set_time) else { continue };
+            let Some(vacancy) = self.consider(set, way, now) else { continue };
             if best.is_none_or(|best| vacancy.rank < best.rank) {
                 best = Some(vacancy);
             }
@@ -178,14 +202,14 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
     }
 
     #[inline(always)]
-    fn consider(&self, set: usize, way: usize, set_time: u16) -> Option<Vacancy> {
+    fn consider(&self, set: usize, way: usize, now: Mark) -> Option<Vacancy> {
         let entry = self.table.entry(set, way);
-        let rank = if entry.set.tags[way].load(Relaxed) == EMPTY {
+        let rank = if self.table.sets[set].tags[way].load(Relaxed) == EMPTY {
             0
         } else if self.shape.has_recovered(entry.head, self.now) {
             1
         } else {
-            2 + entry.mark().rank(set_time)
+            2 + entry.mark().rank(now)
         };
         let usable = !entry.version.is_held() && !(self.is_taken)(entry.index);
         usable.then_some(Vacancy { index: entry.index, version: entry.version, rank })

@@ -16,9 +16,9 @@ use ratezone_core::key::Identity;
 
 use crate::crash;
 use crate::evict::Mark;
-use crate::lock::Word;
+use crate::lock::{Lock, Word};
 use crate::memory::{AtomicU64, fence};
-use crate::table::{Blocker, EMPTY, Table, Target, WAYS, load, store};
+use crate::table::{Blocker, EMPTY, Entry, Slot, Table, Target, WAYS, load, store};
 
 /// A slot and a gate for each request.
 pub(crate) const MAX_CHANGES: usize = if cfg!(loom) { 3 } else { 2 * MAX_REQUESTS };
@@ -56,16 +56,34 @@ pub(crate) struct Change<'a> {
     pub version: Word,
     pub write: Write,
     pub tenant: Option<Tenant>,
+    /// `None` for a gate, or for a slot that a damaged journal has made up.
+    slot: Option<&'a Slot>,
 }
 
 impl<'a> Change<'a> {
     #[inline(always)]
     pub(crate) fn slot(table: &'a Table, index: usize, version: Word, write: Write) -> Self {
-        Self { table, target: Target::Slot(index), version, write, tenant: None }
+        Self {
+            table,
+            target: Target::Slot(index),
+            version,
+            write,
+            tenant: None,
+            slot: table.slots.get(index),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn update(table: &'a Table, entry: &Entry<'a>, write: Write) -> Self {
+        Self { slot: Some(entry.slot), ..Self::slot(table, entry.index, entry.version, write) }
     }
 
     pub(crate) fn gate(table: &'a Table, set: usize, version: Word) -> Self {
-        Self { target: Target::Gate(set), ..Self::slot(table, 0, version, Write::default()) }
+        Self {
+            target: Target::Gate(set),
+            slot: None,
+            ..Self::slot(table, 0, version, Write::default())
+        }
     }
 
     pub(crate) fn emptying(table: &'a Table, index: usize, version: Word) -> Self {
@@ -77,18 +95,25 @@ impl<'a> Change<'a> {
     }
 
     #[inline(always)]
+    fn lock(&self) -> Option<&'a Lock> {
+        match self.slot {
+            Some(slot) => Some(&slot.lock),
+            None => self.table.lock(self.target),
+        }
+    }
+
+    #[inline(always)]
     fn try_lock(&self, lane: u16) -> bool {
-        let lock = self.table.lock(self.target);
-        lock.is_some_and(|lock| lock.replace(self.version, self.version.held_by(lane)))
+        self.lock().is_some_and(|lock| lock.replace(self.version, self.version.held_by(lane)))
     }
 
     fn is_held_by(&self, lane: u16) -> bool {
-        self.table.lock(self.target).is_some_and(|lock| lock.read() == self.version.held_by(lane))
+        self.lock().is_some_and(|lock| lock.read() == self.version.held_by(lane))
     }
 
     #[inline(always)]
     fn release(&self, version: Word) {
-        if let Some(lock) = self.table.lock(self.target) {
+        if let Some(lock) = self.lock() {
             lock.release(version);
         }
     }
@@ -96,8 +121,7 @@ impl<'a> Change<'a> {
     /// Makes the change and releases its lock, which the caller holds or nobody else can reach.
     #[inline(always)]
     pub(crate) fn apply(&self) {
-        if let Target::Slot(index) = self.target {
-            let slot = &self.table.slots[index];
+        if let (Target::Slot(index), Some(slot)) = (self.target, self.slot) {
             slot.head[0].store(self.write.head[0], Relaxed);
             crash::point("head-torn");
             slot.head[1].store(self.write.head[1], Relaxed);
@@ -166,12 +190,11 @@ impl Intent {
             let [low, high, rest] = load(&self.tenant);
             Tenant { identity: [low, high], tag: (rest >> 32) as u16, mark: Mark(rest as u32) }
         });
-        Change {
-            table,
-            target: if version & IS_GATE == 0 { Target::Slot(index) } else { Target::Gate(index) },
-            version: Word(version as u32 & i32::MAX as u32),
-            write: Write { head: load(&self.head), record },
-            tenant,
+        let (word, write) =
+            (Word(version as u32 & i32::MAX as u32), Write { head: load(&self.head), record });
+        match version & IS_GATE {
+            0 => Change { tenant, ..Change::slot(table, index, word, write) },
+            _ => Change::gate(table, index, word),
         }
     }
 }

@@ -38,12 +38,6 @@ impl Word {
     pub(crate) fn next(self) -> Self {
         Self(self.0.wrapping_add(1) & !HELD)
     }
-
-    /// The version's low bits, whether or not the word is held.
-    #[inline(always)]
-    pub(crate) fn writes(self) -> u16 {
-        self.0 as u16
-    }
 }
 
 #[derive(Default)]

@@ -163,12 +163,12 @@ pub(crate) fn ways_tagged(set: &Set, tag: u16) -> u32 {
     (0..WAYS).filter(is_tagged).map(|way| 1 << way).sum()
 }
 
-/// Starts loading the cache lines of `item`, which spans at most two.
+/// Starts loading `count` of `items` from `index` on, which span at most two cache lines.
 #[inline(always)]
-pub(crate) fn prefetch<T>(item: &T) {
-    let start = std::ptr::from_ref(item).cast::<i8>();
-    let ends = [start, start.wrapping_add(size_of::<T>() - 1)];
-    for address in &ends[..if align_of::<T>() >= size_of::<T>() { 1 } else { 2 }] {
+pub(crate) fn prefetch<T>(items: &[T], index: usize, count: usize) {
+    let start = items.as_ptr().wrapping_add(index).cast::<i8>();
+    let ends = [start, start.wrapping_add(count * size_of::<T>() - 1)];
+    for address in &ends[..if align_of::<T>() >= count * size_of::<T>() { 1 } else { 2 }] {
         // SAFETY: a prefetch is a hint and cannot fault.
         #[cfg(target_arch = "x86_64")]
         unsafe {

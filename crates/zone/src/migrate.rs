@@ -12,7 +12,7 @@ use crate::evict::Search;
 use crate::glance::relaid;
 use crate::journal::{Change, Tenant};
 use crate::lock::Word;
-use crate::table::{Entry, Lookup, Place, Table, Target, WAYS, load};
+use crate::table::{Entry, Lookup, Place, Table, Target, load};
 use crate::transaction::Setback;
 use crate::{Worker, Zone, crash};
 
@@ -87,7 +87,7 @@ impl Worker {
         let (from, to) = (previous.records_per_slot, table.records_per_slot);
         let (head, records) = relaid(shape, entry.head, previous.records(entry.index), from, to);
         let copy_records = || table.store_records(vacancy.index, &records);
-        let mark = entry.mark().moved_to(&table.sets[vacancy.index / WAYS]);
+        let mark = entry.mark().used_in(table);
         let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
         let arrive = Change::slot(table, vacancy.index, version, Write { head, record: None });
         commit(&mut [leave, arrive.for_tenant(tenant), gate], &copy_records)?;

@@ -143,7 +143,7 @@ impl World {
         for entry in (0..WAYS).map(|way| self.table.entry(0, way)) {
             assert!(!entry.version.is_held());
             if let key @ 1.. = load(&entry.slot.identity)[0] {
-                assert_eq!(entry.set.tags[entry.index].load(Relaxed), self.place(key).tag());
+                assert_eq!(self.table.tag_at(entry.index), self.place(key).tag());
                 contents.push((key, count_in(entry.head)));
             }
         }

@@ -1,7 +1,6 @@
 //! Telling entries from garbage, while workers go on.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
 use ratezone_core::{Counter, Shape};
@@ -16,7 +15,7 @@ impl Table {
     /// Whether a writer can have left this in a slot that has a tag.
     pub(crate) fn is_sound(&self, entry: &Entry<'_>, shape: &Shape, now: Now) -> bool {
         let place = self.place(load(&entry.slot.identity));
-        entry.set.tags[entry.index % WAYS].load(Relaxed) == place.tag()
+        self.tag_at(entry.index) == place.tag()
             && [self.first_set(&place), self.second_set(&place)].contains(&(entry.index / WAYS))
             && shape.is_plausible(entry.head, now)
     }
@@ -29,7 +28,7 @@ pub(crate) fn examine(table: &Table, shape: &Shape, now: Now) -> Condition {
     condition.garbled +=
         table.sets.iter().filter(|set| names_no_lane(set.gate.read())).count() as u64;
     for entry in (0..table.slots.len()).map(|index| table.entry_at(index)) {
-        if entry.version.is_held() || entry.set.tags[entry.index % WAYS].load(Relaxed) == EMPTY {
+        if entry.version.is_held() || table.tag_at(entry.index) == EMPTY {
             condition.garbled += u64::from(names_no_lane(entry.version));
         } else if table.is_sound(&entry, shape, now) {
             condition.refused +=

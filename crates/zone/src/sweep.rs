@@ -1,11 +1,9 @@
 //! Passes over every entry of a table, while workers go on.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use ratezone_core::Result;
 
 use crate::journal::Change;
-use crate::table::{EMPTY, Entry, Table, Target, WAYS};
+use crate::table::{EMPTY, Entry, Table, Target};
 use crate::transaction::Setback;
 use crate::{Worker, Zone};
 
@@ -21,7 +19,7 @@ impl Worker {
                 let entry = table.entry_at(index);
                 if entry.version.is_held() {
                     Err(Setback::Blocked(table.blocker(Target::Slot(index), entry.version)))
-                } else if entry.set.tags[index % WAYS].load(Relaxed) == EMPTY {
+                } else if table.tag_at(index) == EMPTY {
                     Ok(0)
                 } else {
                     attempt(worker, entry, lane)

@@ -18,7 +18,7 @@ use ratezone_core::units::{MIB, format_size};
 use ratezone_core::{Error, ErrorKind, Result};
 
 use crate::lock::{Lock, Word};
-use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, Region, fence};
+use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, One, Region, fence};
 
 /// The slots of a set.
 pub(crate) const WAYS: usize = if cfg!(loom) { 2 } else { 30 };
@@ -26,6 +26,7 @@ pub(crate) const WAYS: usize = if cfg!(loom) { 2 } else { 30 };
 pub(crate) const EMPTY: u16 = 0;
 
 const HEADER_BYTES: usize = 64;
+const CACHED_BYTES: usize = 16 << 20;
 const MAGIC: u64 = u64::from_le_bytes(*b"RZONETBL");
 
 #[derive(Default)]
@@ -162,18 +163,11 @@ impl Place {
     pub(crate) fn tag(&self) -> u16 {
         self.hash as u16 | 1
     }
-
-    /// The way that the key takes if it is free. Its slot can be fetched before the tags arrive.
-    #[inline(always)]
-    pub(crate) fn home_way(&self) -> usize {
-        (usize::from((self.hash >> 16) as u16) * WAYS) >> 16
-    }
 }
 
 /// A key's slot, as read at one version. Nothing in it is certain until that version is confirmed.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
-    pub set: &'a Set,
     pub slot: &'a Slot,
     pub index: usize,
     pub version: Word,
@@ -210,6 +204,10 @@ pub(crate) struct Table {
     pub slots: Region<Slot>,
     records: Region<SharedRecord>,
     pub records_per_slot: usize,
+    /// The clock that `evict` orders uses by.
+    pub age: One<AtomicU64>,
+    /// Whether the table is small enough to stay in the processor's caches.
+    pub is_cached: bool,
     seed: Secret,
 }
 
@@ -231,6 +229,8 @@ impl Table {
             slots: Region::within(&mapping, slots_at, sets * WAYS),
             records: Region::within(&mapping, records_at, sets * WAYS * records_per_slot),
             records_per_slot,
+            age: Region::within(&mapping, HEADER_BYTES - size_of::<u64>(), 1).one(0),
+            is_cached: records_at <= CACHED_BYTES,
             seed,
         })
     }
@@ -239,7 +239,16 @@ impl Table {
     pub(crate) fn on_heap(id: u32) -> Self {
         let (sets, slots, records) =
             (Region::on_heap(1), Region::on_heap(WAYS), Region::on_heap(0));
-        Self { id, sets, slots, records, records_per_slot: 0, seed: [1, 2] }
+        Self {
+            id,
+            sets,
+            slots,
+            records,
+            records_per_slot: 0,
+            age: Region::on_heap(1).one(0),
+            is_cached: true,
+            seed: [1, 2],
+        }
     }
 
     /// Identities are compared whole, so this seeded hash only has to spread them. One round of
@@ -263,12 +272,19 @@ impl Table {
         if set < count { set } else { set - count }
     }
 
-    /// Starts loading the tags of the key's first set, and its likeliest slot.
+    /// The slot in its first set that the key takes if it is free, so that it can be fetched with
+    /// no look at the tags. Of each pair of slots, that is the one within a single cache line.
+    #[inline(always)]
+    pub(crate) fn home(&self, place: &Place) -> usize {
+        let pair = scale(place.hash, self.slots.len() / 2);
+        2 * pair + pair % 2
+    }
+
+    /// Starts loading the tags of the key's first set, and the pair of slots around its home.
     #[inline(always)]
     pub(crate) fn prefetch(&self, place: &Place) {
-        let set = self.first_set(place);
-        memory::prefetch(&self.sets[set]);
-        memory::prefetch(&self.slots[set * WAYS + place.home_way()]);
+        memory::prefetch(&self.sets, self.first_set(place), 1);
+        memory::prefetch(&self.slots, self.home(place) & !1, 2);
     }
 
     /// Starts loading the slot that the tags point to, or else the second set.
@@ -276,35 +292,46 @@ impl Table {
     pub(crate) fn prefetch_further(&self, place: &Place) {
         let set = self.first_set(place);
         match memory::ways_tagged(&self.sets[set], place.tag()) {
-            0 => memory::prefetch(&self.sets[self.second_set(place)]),
-            ways => memory::prefetch(&self.slots[set * WAYS + ways.trailing_zeros() as usize]),
+            0 => memory::prefetch(&self.sets, self.second_set(place), 1),
+            ways => memory::prefetch(&self.slots, set * WAYS + ways.trailing_zeros() as usize, 1),
         }
     }
 
-    /// The first slot with the key's tag, read but not compared with the key.
+    /// The slot that most likely holds the key, read, and whether it seemed to.
     #[inline(always)]
-    pub(crate) fn candidate(&self, place: &Place) -> Option<Entry<'_>> {
-        let mut set = self.first_set(place);
-        let mut way = place.home_way();
-        // Most keys are in their home way. The processor guesses so, and fetches the slot while
-        // the tags are still on their way.
-        if self.sets[set].tags[way].load(Relaxed) != place.tag() {
+    pub(crate) fn candidate(&self, place: &Place) -> Option<(Entry<'_>, bool)> {
+        // A wrong guess costs little within the caches, and a right one spares the tags. Beyond
+        // them it would put two trips to memory in a row.
+        let mut index = self.home(place);
+        let holds_key = |index: usize| load(&self.slots[index].identity) == place.identity;
+        if !(self.is_cached && holds_key(index)) {
+            memory::prefetch(&self.slots, index & !1, 2);
+            let mut set = self.first_set(place);
             let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
             if ways == 0 {
                 set = self.second_set(place);
                 ways = memory::ways_tagged(&self.sets[set], place.tag());
             }
-            way = std::num::NonZero::new(ways)?.trailing_zeros() as usize;
+            index = set * WAYS + std::num::NonZero::new(ways)?.trailing_zeros() as usize;
         }
-        Some(self.entry(set, way))
+        Some((self.entry_at(index), holds_key(index)))
+    }
+
+    /// The slot at `index`, as it is now.
+    #[inline(always)]
+    pub(crate) fn entry_at(&self, index: usize) -> Entry<'_> {
+        let slot = &self.slots[index];
+        let version = slot.lock.read();
+        Entry { slot, index, version, head: load(&slot.head) }
     }
 
     #[inline(always)]
     pub(crate) fn entry(&self, set: usize, way: usize) -> Entry<'_> {
-        let index = set * WAYS + way;
-        let slot = &self.slots[index];
-        let version = slot.lock.read();
-        Entry { set: &self.sets[set], slot, index, version, head: load(&slot.head) }
+        self.entry_at(set * WAYS + way)
+    }
+
+    pub(crate) fn tag_at(&self, index: usize) -> u16 {
+        self.sets[index / WAYS].tags[index % WAYS].load(Relaxed)
     }
 
     /// Every slot that has a tag, as it is when the pass reaches it.
@@ -313,11 +340,6 @@ impl Table {
             let empty = memory::ways_tagged(tags, EMPTY);
             (0..WAYS).filter(move |way| empty & 1 << way == 0).map(move |way| self.entry(set, way))
         })
-    }
-
-    /// The slot at `index`, as it is now.
-    pub(crate) fn entry_at(&self, index: usize) -> Entry<'_> {
-        self.entry(index / WAYS, index % WAYS)
     }
 
     pub(crate) fn find(&self, place: &Place) -> Lookup<'_> {

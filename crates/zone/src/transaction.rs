@@ -15,7 +15,7 @@ use crate::control::SHARED_LANE;
 use crate::evict::{Mark, Search};
 use crate::journal::{Change, MAX_CHANGES, Tenant};
 use crate::lock::Word;
-use crate::table::{Blocker, Entry, Lookup, Target, WAYS};
+use crate::table::{Blocker, Entry, Lookup, Target};
 use crate::wait::{Obstacle, back_off};
 use crate::{Patience, Prepared, Worker};
 
@@ -213,7 +213,7 @@ impl Worker {
             if let (Ok(entry), Some(step)) = (&item.found, &item.step)
                 && (passes || !step.verdict.allowed())
             {
-                entry.touch(step);
+                entry.touch(step, &item.call.zone.table);
             }
         }
         Ok(())
@@ -233,7 +233,7 @@ impl Worker {
             let table = &zone.table;
             let gate = match item.found {
                 Ok(entry) => {
-                    changes.push(Change::slot(table, entry.index, entry.version, *write));
+                    changes.push(Change::update(table, &entry, *write));
                     continue;
                 }
                 Err(gate) => Change::gate(table, table.first_set(place), gate),
@@ -252,7 +252,8 @@ impl Worker {
                 Search { table, shape: &zone.policy.settings.shape, place: *place, now, is_taken };
             let vacancy = search.run().map_err(|blocker| (index, Setback::Blocked(blocker)))?;
             evictions |= u32::from(vacancy.loses_state()) << index;
-            let mark = Mark(0).after(step, &table.sets[vacancy.index / WAYS]);
+            let mark = Mark(0).after(step, table);
+            table.note_insertion(place);
             let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
             changes.push(
                 Change::slot(table, vacancy.index, vacancy.version, *write).for_tenant(tenant),

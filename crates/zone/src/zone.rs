@@ -52,7 +52,7 @@ impl Zone {
     /// Whether the table is so large that fetching a batch's memory ahead pays for hashing twice.
     #[inline]
     pub fn outgrows_cache(&self) -> bool {
-        self.geometry.size() > 16 * ratezone_core::units::MIB
+        !self.table.is_cached
     }
 
     /// In the order that entries move, so that a pass over them misses none.
@@ -64,6 +64,13 @@ impl Zone {
     pub(crate) fn count(&self, lane: u16, counter: Counter, amount: u64) {
         let total = &self.counters[usize::from(lane)].0[counter as usize];
         total.store(total.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+
+    /// Counts an ordinary check, and passes on whether it was `allowed`.
+    #[inline(always)]
+    pub(crate) fn count_check(&self, lane: u16, allowed: bool) -> bool {
+        self.count(lane, if allowed { Counter::Allowed } else { Counter::Denied }, 1);
+        allowed
     }
 
     /// Counts a call that was answered with `verdict`.

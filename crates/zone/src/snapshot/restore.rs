@@ -13,7 +13,7 @@ use crate::catalog::Listing;
 use crate::evict::{Mark, Search};
 use crate::glance::relaid;
 use crate::journal::{Change, Tenant};
-use crate::table::{Lookup, Table, WAYS};
+use crate::table::{Lookup, Table};
 
 /// A snapshot that has been read through once and found whole.
 pub(crate) struct Snapshot {
@@ -168,11 +168,7 @@ fn insert(table: &Table, shape: &Shape, saved: &Saved, now: Now) -> bool {
     let (head, records) =
         relaid(shape, saved.head, records, saved.records.len(), table.records_per_slot);
     table.store_records(index, &records);
-    let tenant = Tenant {
-        identity: saved.identity,
-        tag: place.tag(),
-        mark: mark.moved_to(&table.sets[index / WAYS]),
-    };
+    let tenant = Tenant { identity: saved.identity, tag: place.tag(), mark: mark.used_in(table) };
     Change::slot(table, index, table.entry_at(index).version, Write { head, record: None })
         .for_tenant(tenant)
         .apply();
