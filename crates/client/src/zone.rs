@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use ratezone_core::{Call, Key, Op, Result};
+use ratezone_core::{Call, Key, Op, Result, Verdict};
 
 use crate::limiter::{Blocking, Link, blocked_until_done};
 use crate::names::Name;
@@ -138,9 +138,9 @@ impl Zone {
     }
 
     /// Any call on one key.
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Decision> {
-        self.call_at_once(op, &key, call).map_or_else(|| self.in_full(op, key, *call), Ok)
+        self.call_at_once(op, key, call).map_or_else(|| self.in_full(op, key, *call), Ok)
     }
 
     /// As [`Zone::call`], for an event loop: where that would block, this does nothing and gives
@@ -148,7 +148,7 @@ impl Zone {
     /// with a process that is not running.
     #[inline(always)]
     pub fn try_call(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Option<Decision>> {
-        match self.call_at_once(op, &key, call) {
+        match self.call_at_once(op, key, call) {
             None => {
                 self.limiter.run(op, &[Request { zone: self, key, call: *call }], Blocking::Never)
             }
@@ -206,11 +206,27 @@ impl Zone {
         shared::at_once(self, |worker, zone| worker.allow_at_once(zone, *key, call))
     }
 
+    #[inline(always)]
+    fn call_at_once(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Option<Decision> {
+        let verdict = match op {
+            Op::Check if call.is_plain() && call.max_delay == 0 => self.check_plain(&{ key }),
+            _ => self.call_any(op, &{ key }, &{ *call }),
+        };
+        verdict.map(|verdict| Decision::new(verdict, self.name()))
+    }
+
     #[inline(never)]
-    fn call_at_once(&self, op: Op, key: &Key<'_>, call: &Call<'_>) -> Option<Decision> {
-        let verdict =
-            shared::at_once(self, |worker, zone| worker.call_at_once(zone, op, key, call))?;
-        Some(Decision::new(verdict, self.name()))
+    fn check_plain(&self, key: &Key<'_>) -> Option<Verdict> {
+        shared::at_once(
+            self,
+            #[inline(always)]
+            move |worker, zone| worker.check_at_once(zone, *key),
+        )
+    }
+
+    #[inline(never)]
+    fn call_any(&self, op: Op, key: &Key<'_>, call: &Call<'_>) -> Option<Verdict> {
+        shared::at_once(self, move |worker, zone| worker.call_at_once(zone, op, key, call))
     }
 
     /// The request is built here, so that the short path need not keep one in memory.

@@ -110,6 +110,7 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn exact(&mut self, header: &Header) -> Now {
         let Some(offset) = self.offset else {
+            self.note(read(libc::CLOCK_MONOTONIC));
             let wall_offset = header.manual_wall_offset.load(Relaxed) as i64;
             return Now { wall_offset, ..Now::at(header.manual_time.load(Relaxed)) };
         };
@@ -123,10 +124,15 @@ impl Clock {
     #[cold]
     fn check_wall(&mut self, time: u64, offset: u64) {
         self.wall_checked_at = time;
+        self.note(time);
+        self.last.wall_offset = wall_minus_monotonic().wrapping_sub(offset) as i64;
+    }
+
+    #[cold]
+    fn note(&mut self, time: u64) {
         if time.wrapping_sub(self.reviewed_at) > SECOND {
             (self.reviewed_at, self.is_review_due) = (time, true);
         }
-        self.last.wall_offset = wall_minus_monotonic().wrapping_sub(offset) as i64;
     }
 
     /// A span that the present lies in.

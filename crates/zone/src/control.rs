@@ -132,6 +132,18 @@ impl Control {
         Ok(())
     }
 
+    /// Where the catalog is and the file ends, for [`Control::cut_back`].
+    pub(crate) fn extent(&self) -> Result<(u64, u64)> {
+        self.with_file(|file| Ok((self.header.catalog_at.load(Relaxed), file.metadata()?.len())))
+    }
+
+    /// Gives back what was appended since `extent`, unless a catalog has come to use it.
+    pub(crate) fn cut_back(&self, (catalog_at, length): (u64, u64)) {
+        if self.header.catalog_at.load(Relaxed) == catalog_at {
+            let _ = self.with_file(|file| file.set_len(length));
+        }
+    }
+
     /// Appends zeroed counters for one zone, and says where.
     pub(crate) fn add_counters(&self) -> Result<u64> {
         self.append(COUNTERS_BYTES)

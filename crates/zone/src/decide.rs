@@ -86,7 +86,7 @@ impl Worker {
 
     /// As [`Worker::decide_at_once`], from the call's arguments. It leaves an error to be found
     /// again by the general path.
-    #[inline(always)]
+    #[inline(never)]
     pub fn call_at_once(
         &mut self,
         zone: &Zone,
@@ -100,6 +100,44 @@ impl Worker {
         prepared.prefetch();
         let now = self.now();
         self.decide_at_once(&prepared, now)
+    }
+
+    /// As [`Worker::call_at_once`] for a check with no arguments, the commonest call.
+    #[inline(always)]
+    pub fn check_at_once(&mut self, zone: &Zone, key: Key<'_>) -> Option<Verdict> {
+        match zone.policy.short_identity(key) {
+            Some([low, high]) if zone.is_bare => {
+                with_algorithm!(zone.policy.limit(), |algorithm| self
+                    .check(zone, algorithm, low, high))
+            }
+            _ => self.call_at_once(zone, Op::Check, &{ key }, &Call::new()),
+        }
+    }
+
+    #[inline(never)]
+    fn check(
+        &mut self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        low: u64,
+        high: u64,
+    ) -> Option<Verdict> {
+        let place = zone.table.place([low, high]);
+        // The entry is on its way while the clock is read.
+        zone.table.prefetch_home(&place);
+        let (ask, now) = (Ask::new(Op::Check, &Call::new(), u64::MAX), self.now());
+        self.step::<true, _>(
+            zone,
+            algorithm,
+            &place,
+            ask,
+            now,
+            #[inline(always)]
+            |lane, verdict| {
+                zone.count_check(lane, verdict.allowed());
+                verdict
+            },
+        )
     }
 
     /// As [`Worker::call_at_once`] for a check of which only `allowed` is wanted. That spares
@@ -208,7 +246,7 @@ impl Worker {
         finish: impl Fn(u16, Verdict) -> T,
     ) -> Option<T> {
         let table = &zone.table;
-        let (number, lane) = self.kept_lane.as_ref()?;
+        let (number, lane) = self.kept_lane.as_ref().filter(|_| !self.clock.is_review_due)?;
         let (entry, holds_key) = table.candidate(place)?;
         if entry.version.is_held() {
             give_way();

@@ -115,10 +115,12 @@ struct Publication<'a> {
 
 impl Publication<'_> {
     fn run(&mut self, config: &Config) -> Result<()> {
-        let control = match open_control(self.directory)
-            .and_then(|control| control.catalog().map(|_| control))
-        {
-            Ok(control) => control,
+        let opened =
+            open_control(self.directory).and_then(|control| Ok((control.catalog()?, control)));
+        let control = match opened {
+            Ok((Some(_), control)) => control,
+            // A new file, so that any worker which had a catalog from this one moves on.
+            Ok((None, _)) => self.create_control()?,
             Err(error) if error.kind() == ErrorKind::NoDaemon => self.create_control()?,
             // Only the daemon may replace what workers of another version could still be using.
             Err(error) if error.kind() == ErrorKind::Layout && self.origin == Origin::Daemon => {
@@ -127,7 +129,8 @@ impl Publication<'_> {
             }
             Err(error) => return Err(error),
         };
-        let published = self.revise(&control, config);
+        let extent = control.extent()?;
+        let published = self.revise(&control, config).inspect_err(|_| control.cut_back(extent));
         self.tidy(&control);
         published
     }
@@ -263,10 +266,11 @@ impl Publication<'_> {
         };
         let zones = catalog.iter().flat_map(|(_, catalog)| &catalog.zones);
         let tables = zones.flat_map(|zone| zone.tables().map(|table| table.name(zone.name())));
-        let used: HashSet<_> = tables.chain([directory::CONTROL.to_owned()]).collect();
+        let used: HashSet<_> =
+            tables.chain(catalog.iter().map(|_| directory::CONTROL.to_owned())).collect();
         for file in files.flatten() {
             let name = file.file_name().to_string_lossy().into_owned();
-            if !used.contains(&name) && TableFile::is_name(&name) {
+            if !used.contains(&name) && (TableFile::is_name(&name) || name == directory::CONTROL) {
                 let _ = std::fs::remove_file(file.path());
             } else if used.contains(&name) && self.origin == Origin::Daemon {
                 let _ = directory::open_file(&file.path())

@@ -287,6 +287,16 @@ impl Table {
         memory::prefetch(&self.slots, self.home(place) & !1, 2);
     }
 
+    /// Starts loading what [`Table::candidate`] reads first.
+    #[inline(always)]
+    pub(crate) fn prefetch_home(&self, place: &Place) {
+        if self.is_cached {
+            memory::prefetch(&self.slots, self.home(place), 1)
+        } else {
+            self.prefetch(place)
+        }
+    }
+
     /// Starts loading the slot that the tags point to, or else the second set.
     #[inline(always)]
     pub(crate) fn prefetch_further(&self, place: &Place) {

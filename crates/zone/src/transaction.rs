@@ -26,7 +26,7 @@ pub enum Progress {
     Done(Verdict, usize),
     /// A live process holds what it needs. Try again after this pause.
     Wait(Duration),
-    /// The zone has moved. Refresh the worker and try again.
+    /// The zone may have moved. Refresh the worker and try again.
     Outdated,
 }
 
@@ -137,6 +137,7 @@ impl Worker {
             items.iter_mut().for_each(|item| item.step = None);
             let item = &mut items[index];
             match setback {
+                Setback::Conflict if self.clock.is_review_due => return Progress::Outdated,
                 Setback::Conflict => {
                     back_off(conflicts);
                     conflicts += 1;
@@ -183,6 +184,9 @@ impl Worker {
         // The time is read after the entries. An earlier one could predate the eviction of a key
         // that had recovered only since, and start it afresh too early.
         let now = self.now();
+        if self.clock.is_review_due {
+            return Err((0, Setback::Conflict));
+        }
         let mut passes = true;
         for item in items.iter_mut() {
             let Prepared { zone, plan, ask, .. } = item.call;

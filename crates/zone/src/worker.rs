@@ -60,14 +60,16 @@ impl Worker {
         self.store.control.presence.number() != self.process
     }
 
-    /// Whether a new catalog has been published since [`Worker::refresh`], or a second has passed:
-    /// nothing in the old files tells a worker that they have been replaced.
+    /// Whether a new catalog has been published since [`Worker::refresh`].
     #[inline(always)]
     pub fn is_outdated(&self) -> bool {
-        self.header.catalog_at.load(Relaxed) != self.catalog_at || self.clock.is_review_due
+        self.header.catalog_at.load(Relaxed) != self.catalog_at
     }
 
     /// Follows the current catalog. If that fails, the worker goes on under the one it has.
+    ///
+    /// Nothing in old files tells a worker that they have been replaced. So once a second a call
+    /// asks for a refresh all the same, and that one looks at the directory.
     pub fn refresh(&mut self) {
         if std::mem::take(&mut self.clock.is_review_due)
             && !Arc::ptr_eq(&self.opened.current(), &self.store)

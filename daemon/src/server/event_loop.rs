@@ -19,7 +19,7 @@ use super::connection::{Buffers, Turn};
 use super::engine::Engine;
 use super::steward::{Order, Steward};
 use super::tasks::Tasks;
-use super::{Arguments, log, peer, watch};
+use super::{Arguments, log, peer};
 
 const LISTENER: Token = Token(usize::MAX);
 const SIGNALS: Token = Token(usize::MAX - 1);
@@ -71,9 +71,6 @@ impl EventLoop {
             poll.registry().register(&mut signals, SIGNALS, Interest::READABLE)?;
             poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
             let tasks = Tasks::start(steward, Waker::new(poll.registry(), REPLIES)?)?;
-            if let Some(path) = arguments.config.as_ref().filter(|_| arguments.watch_config) {
-                watch::start(path, tasks.orders.clone())?;
-            }
             Ok::<_, io::Error>((poll, tasks))
         };
         let (poll, tasks) =
@@ -95,6 +92,11 @@ impl EventLoop {
                 .collect(),
             is_accept_due: false,
         })
+    }
+
+    /// Where to send the steward orders.
+    pub(super) fn orders(&self) -> crossbeam_channel::Sender<Order> {
+        self.tasks.orders.clone()
     }
 
     /// Serves until SIGINT or SIGTERM.

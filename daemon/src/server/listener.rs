@@ -19,7 +19,21 @@ pub(super) struct Claim {
     group: Option<u32>,
     /// Whether the socket is ours to remove, and not systemd's.
     has_bound: bool,
+    pub lease: Lease,
     _lock: File,
+}
+
+/// Tells whether a [`Claim`] still stands: it does not once its lock file has been removed.
+#[derive(Clone)]
+pub(super) struct Lease {
+    path: PathBuf,
+    inode: u64,
+}
+
+impl Lease {
+    pub(super) fn is_lost(&self) -> bool {
+        !self.path.metadata().is_ok_and(|found| found.ino() == self.inode)
+    }
 }
 
 impl Claim {
@@ -44,8 +58,9 @@ impl Claim {
         let failed = |error| Error::io(format_args!("cannot lock {}", path.display()), error);
         let lock =
             File::options().append(true).create(true).mode(0o600).open(&path).map_err(failed)?;
+        let lease = Lease { path: path.clone(), inode: lock.metadata().map_err(failed)?.ino() };
         match lock.try_lock() {
-            Ok(()) => Ok(Self { socket, address, group, has_bound: false, _lock: lock }),
+            Ok(()) => Ok(Self { socket, address, group, has_bound: false, lease, _lock: lock }),
             Err(TryLockError::Error(error)) => Err(failed(error)),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 ErrorKind::AlreadyRunning,
@@ -88,7 +103,7 @@ impl Claim {
 impl Drop for Claim {
     /// The zone files stay: workers go on with them, and the next daemon takes them up.
     fn drop(&mut self) {
-        if self.has_bound {
+        if self.has_bound && !self.lease.is_lost() {
             let _ = std::fs::remove_file(&self.socket);
         }
     }

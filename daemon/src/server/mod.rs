@@ -109,12 +109,17 @@ fn serve(arguments: &Arguments) -> Result<()> {
     let activated = listener::activated()?;
     // A SIGHUP during a slow start is then a reload, and not the end.
     let signals = event_loop::signals()?;
+    // Before the file is read, so that no change is missed.
+    let watcher =
+        arguments.config.as_deref().filter(|_| arguments.watch_config).map(watch::Watcher::new);
     let config = steward::load_config(arguments)?;
     let directory = directory::locate(arguments.runtime_dir.as_deref())?;
     let mut claim = Claim::take(&directory, arguments.group)?;
-    let steward = Steward::start(arguments, &directory, config)?;
+    let steward = Steward::start(arguments, &directory, config, claim.lease.clone())?;
     let welcome = welcome::text(arguments, &directory, &steward);
     let mut event_loop = EventLoop::new(arguments, claim.listen(activated)?, signals, steward)?;
+    let watching = watcher.map_or(Ok(()), |watcher| watcher?.start(event_loop.orders()));
+    watching.map_err(|error| Error::io("cannot watch the configuration", error))?;
     let _ = std::io::stdout().write_all(welcome.as_bytes());
     log::notify(&[NotifyState::Ready]);
 

@@ -1,15 +1,19 @@
 //! The keeping of the zones: reloads, repairs and snapshots, one at a time and off the event loop.
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use ratezone::{Config, Error, Result};
+use ratezone::{Config, Error, ErrorKind, Result};
 use ratezone_zone::directory::{self, Access};
 use ratezone_zone::{Publisher, Stewardship, Store};
+use rustix::process::Signal;
 use sd_notify::NotifyState;
 
+use super::listener::Lease;
 use super::{Arguments, log};
 
 const BUILT_IN_CONFIG: &str = include_str!("../../dist/built-in.toml");
@@ -68,6 +72,8 @@ pub(super) struct Steward {
     directory: PathBuf,
     /// The store's activity when its zones were last examined and saved.
     settled: Option<u64>,
+    lease: Lease,
+    _state_lock: Option<File>,
 }
 
 fn publish(
@@ -79,21 +85,26 @@ fn publish(
     let access = Access { group: arguments.group, is_private: arguments.socket_only };
     let options = Stewardship { manual_time: arguments.manual_clock, access, ..options };
     let notes = ratezone_zone::publish(directory, config.as_ref(), Publisher::Daemon(options))?;
-    notes.iter().for_each(log::notice);
+    for note in &notes {
+        if note.starts_with("restored ") { log::notice(note) } else { log::warning(note) }
+    }
     Ok(notes)
 }
 
 impl Steward {
     /// Creates the zones, or takes up those that are there.
-    pub(super) fn start(arguments: &Arguments, directory: &Path, config: Config) -> Result<Self> {
+    pub(super) fn start(
+        arguments: &Arguments,
+        directory: &Path,
+        config: Config,
+        lease: Lease,
+    ) -> Result<Self> {
         let state = arguments.state_directory(directory);
-        if let Some(state) = &state {
-            directory::create(state).map_err(|error| error.at("--state-dir"))?;
-            let writable = rustix::fs::access(state, rustix::fs::Access::WRITE_OK);
-            writable.map_err(|error| {
-                Error::io(format_args!("--state-dir: cannot write in {}", state.display()), error)
-            })?;
-        }
+        let state_lock = state
+            .as_deref()
+            .map(claim_state)
+            .transpose()
+            .map_err(|error| error.at("--state-dir"))?;
         let snapshot = state.map(|state| state.join(SNAPSHOT));
         publish(
             arguments,
@@ -110,6 +121,8 @@ impl Steward {
             arguments: arguments.clone(),
             directory: directory.to_owned(),
             settled: None,
+            lease,
+            _state_lock: state_lock,
         })
     }
 
@@ -121,6 +134,16 @@ impl Steward {
                 last_round + Duration::from_nanos(self.config.as_ref().snapshot_interval),
             ) {
                 Ok(Order::Reload(done)) => done(self.reload()),
+                // The socket has gone with the lock, and only a new daemon can bring both back.
+                Err(RecvTimeoutError::Timeout) if self.lease.is_lost() => {
+                    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
+                    self.round()?;
+                    let message = format!(
+                        "the files in {} have been removed; start ratezoned again",
+                        self.directory.display()
+                    );
+                    return Err(Error::new(ErrorKind::Io, message));
+                }
                 Err(RecvTimeoutError::Timeout) => {
                     last_round = Instant::now();
                     let _ = self.problems.clone().record(Duty::Snapshot, self.round());
@@ -161,32 +184,48 @@ impl Steward {
     fn round(&mut self) -> Result<()> {
         // The files come first: touching a mapping whose file was cut short is a SIGBUS.
         let activity = self.store.is_in_order().then(|| self.store.activity());
-        if activity.is_some() && activity == self.settled {
+        if activity.is_some()
+            && activity == self.settled
+            && self.snapshot.as_deref().is_none_or(Path::exists)
+        {
             return Ok(());
         }
-        if activity.is_none() || self.store.is_garbled() {
-            // A directory that is gone has taken the socket and the claim with it.
-            let repaired = match self.directory.exists() {
-                true => publish(&self.arguments, &self.directory, &self.config, self.rebuilding())
-                    .map(drop),
-                false => Err(Error::argument(format!(
-                    "{} has been removed; restart ratezoned",
-                    self.directory.display()
-                ))),
-            };
-            if self
-                .problems
-                .record(Duty::Repair, repaired.map_err(|error| error.at("cannot repair the zones")))
-                .is_err()
-                && self.directory.exists()
-            {
-                return Ok(());
+        // Files that were removed are still mapped, and whole.
+        let is_evicted = self.lease.is_lost();
+        let repaired = match !is_evicted && (activity.is_none() || self.store.is_garbled()) {
+            true => {
+                publish(&self.arguments, &self.directory, &self.config, self.rebuilding()).map(drop)
             }
-        }
+            false => Ok(()),
+        };
+        let repaired = self
+            .problems
+            .record(Duty::Repair, repaired.map_err(|error| error.at("cannot repair the zones")));
         if let Some(path) = &self.snapshot {
+            if activity.is_none() {
+                repaired.clone()?;
+            }
             self.store.save(path)?;
         }
-        self.settled = activity;
+        self.settled = activity.filter(|_| repaired.is_ok());
         Ok(())
     }
+}
+
+/// Creates the state directory, and keeps other daemons out of it for as long as the file is open.
+fn claim_state(state: &Path) -> Result<File> {
+    directory::create(state)?;
+    let (path, place) = (state.join("ratezone.snapshot.lock"), state.display());
+    let lock = File::options().append(true).create(true).mode(0o600).open(path);
+    let writable = lock.and_then(|lock| {
+        Ok(rustix::fs::access(state, rustix::fs::Access::WRITE_OK).map(|()| lock)?)
+    });
+    let lock =
+        writable.map_err(|error| Error::io(format_args!("cannot write in {place}"), error))?;
+    lock.try_lock().map(|()| lock).map_err(|_| {
+        Error::new(
+            ErrorKind::AlreadyRunning,
+            format!("another ratezoned keeps its snapshots in {place}; give each its own"),
+        )
+    })
 }
