@@ -81,7 +81,7 @@ pub unsafe extern "C" fn ratezone_check_all(
         }
         let decision = limiter.check_all(&read)?;
         let decider = zones.iter().find(|open| open.zone.name() == decision.zone);
-        out.write(ratezone_decision::new(decision, &decider.expect("one of them decided").name));
+        out.write(ratezone_decision::new(&decision, &decider.expect("one of them decided").name));
         Ok(())
     })
 }
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn ratezone_check_many(
             let mut zones = zones.iter();
             limiter.check_each(&run, |result| {
                 let name = &zones.next().expect("there is one for each request").name;
-                answer(result.map(|made| ratezone_decision::new(made, name)).map_err(Into::into));
+                answer(result.map(|made| ratezone_decision::new(&made, name)).map_err(Into::into));
             });
             requests = &requests[run.len().max(1)..];
         }

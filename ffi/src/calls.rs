@@ -33,10 +33,15 @@ unsafe fn with_arguments<const TYPE: u32, T>(
     action: impl FnOnce(&OpenZone, Key<'_>, Call<'_>) -> Result<T>,
 ) -> Result<T> {
     let mut room = [MaybeUninit::uninit(); MAX_KEY_PARTS];
-    let key = if TYPE == ANY { key } else { ratezone_key { key_type: TYPE, ..key } };
     // SAFETY: the caller's promise.
     unsafe {
-        action(ZONES.get(zone)?, key.read(&mut &mut room[..])?, options::read(cost, options)?)
+        let zone = ZONES.get(zone)?;
+        let key = match TYPE {
+            BYTES => key.text()?,
+            IPV4 => key.ipv4(),
+            _ => key.read(&mut &mut room[..])?,
+        };
+        action(zone, key, options::read(cost, options)?)
     }
 }
 
@@ -71,9 +76,9 @@ unsafe fn allow<const TYPE: u32>(
     }
 }
 
-/// Safety: as for `with_arguments`.
+/// Safety: the header's rules for pointers.
 #[inline(always)]
-unsafe fn decide<const TYPE: u32>(
+unsafe fn decide(
     zone: *const ratezone_zone,
     key: ratezone_key,
     cost: u64,
@@ -81,24 +86,17 @@ unsafe fn decide<const TYPE: u32>(
     decision: *mut ratezone_decision,
     action: impl FnOnce(&Zone, Key<'_>, Call<'_>) -> ratezone::Result<Decision>,
 ) -> ratezone_status {
-    guarded(
-        #[inline(always)]
-        // SAFETY: the caller's promise.
-        || unsafe {
-            with_arguments::<TYPE, _>(
-                zone,
-                key,
-                cost,
-                options,
-                #[inline(always)]
-                |open, key, call| {
-                    let out = output(decision, "decision")?;
-                    out.write(ratezone_decision::new(action(&open.zone, key, call)?, &open.name));
-                    Ok(())
-                },
-            )
-        },
-    )
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe {
+        with_arguments::<ANY, _>(zone, key, cost, options, |open, key, call| {
+            let out = output(decision, "decision")?;
+            match action(&open.zone, key, call) {
+                Ok(ref made) => out.write(ratezone_decision::new(made, &open.name)),
+                Err(error) => return Err(error.into()),
+            };
+            Ok(())
+        })
+    })
 }
 
 /// Safety: as for `with_arguments`. The C ABI lets the exported function jump here.
@@ -119,18 +117,33 @@ unsafe extern "C" fn check_one<const TYPE: u32>(
     key: ratezone_key,
     decision: *mut ratezone_decision,
 ) -> ratezone_status {
-    // SAFETY: the caller's promise.
-    unsafe {
-        decide::<TYPE>(
-            zone,
-            key,
-            1,
-            null(),
-            decision,
-            #[inline(always)]
-            |zone, key, _| zone.check(key),
-        )
-    }
+    guarded(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        || unsafe {
+            with_arguments::<TYPE, _>(
+                zone,
+                key,
+                1,
+                null(),
+                #[inline(always)]
+                |open, key, call| {
+                    let out = output(decision, "decision")?;
+                    // `try_call` is always inlined, unlike `check`. The decision is read where it
+                    // lies: moving it out of its `Result` stalls the processor for a tenth of a check.
+                    match open.zone.try_call(Op::Check, key, &call) {
+                        Ok(Some(ref made)) => out.write(ratezone_decision::new(made, &open.name)),
+                        Ok(None) => out.write(ratezone_decision::new(
+                            &open.zone.call(Op::Check, key, &call)?,
+                            &open.name,
+                        )),
+                        Err(error) => return Err(error.into()),
+                    };
+                    Ok(())
+                },
+            )
+        },
+    )
 }
 
 /// Safety: the header's rules for pointers.
@@ -145,9 +158,7 @@ unsafe extern "C" fn call(
 ) -> ratezone_status {
     // SAFETY: the caller's promise.
     unsafe {
-        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
-            zone.call(op, key, &call)
-        })
+        decide(zone, key, cost, options, decision, |zone, key, call| zone.call(op, key, &call))
     }
 }
 
@@ -161,10 +172,12 @@ pub unsafe extern "C" fn ratezone_allow(
 ) -> bool {
     // SAFETY: the header's rules for pointers.
     unsafe {
-        match key.key_type {
-            BYTES => allow_one::<BYTES>(zone, key, status),
-            IPV4 => allow_one::<IPV4>(zone, key, status),
-            _ => allow_one::<ANY>(zone, key, status),
+        if key.key_type == BYTES {
+            allow_one::<BYTES>(zone, key, status)
+        } else if let Some(key) = key.as_ipv4() {
+            allow_one::<IPV4>(zone, key, status)
+        } else {
+            ratezone_allow_with(zone, key, 1, null(), status)
         }
     }
 }
@@ -172,6 +185,7 @@ pub unsafe extern "C" fn ratezone_allow(
 /// As `ratezone_allow`, with a cost and options. A bool cannot carry a delay, so `max_delay` is
 /// ignored.
 #[unsafe(no_mangle)]
+#[inline(never)]
 pub unsafe extern "C" fn ratezone_allow_with(
     zone: *const ratezone_zone,
     key: ratezone_key,
@@ -195,10 +209,12 @@ pub unsafe extern "C" fn ratezone_check(
     let is_plain = cost == 1 && options.is_null();
     // SAFETY: the header's rules for pointers.
     unsafe {
-        match key.key_type {
-            BYTES if is_plain => check_one::<BYTES>(zone, key, decision),
-            IPV4 if is_plain => check_one::<IPV4>(zone, key, decision),
-            _ => call(zone, key, cost, options, decision, Op::Check),
+        if is_plain && key.key_type == BYTES {
+            check_one::<BYTES>(zone, key, decision)
+        } else if is_plain && let Some(key) = key.as_ipv4() {
+            check_one::<IPV4>(zone, key, decision)
+        } else {
+            call(zone, key, cost, options, decision, Op::Check)
         }
     }
 }
@@ -268,8 +284,6 @@ pub unsafe extern "C" fn ratezone_wait(
     let timeout = (timeout != RATEZONE_FOREVER).then(|| Duration::from_nanos(timeout));
     // SAFETY: the header's rules for pointers.
     unsafe {
-        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
-            zone.wait(key, call, timeout)
-        })
+        decide(zone, key, cost, options, decision, |zone, key, call| zone.wait(key, call, timeout))
     }
 }

@@ -95,7 +95,7 @@ pub struct ratezone_decision {
 
 impl ratezone_decision {
     #[inline(always)]
-    pub(crate) fn new(decision: Decision, zone: &CStr) -> Self {
+    pub(crate) fn new(decision: &Decision, zone: &CStr) -> Self {
         // The engine's times were 64 bits of nanoseconds to begin with.
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         Self {

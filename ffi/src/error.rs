@@ -120,7 +120,13 @@ impl From<Error> for Failure {
 /// Runs the body of an exported function, and turns a panic in it into a failure.
 #[inline(always)]
 pub(crate) fn barrier<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(Failure::of_panic(panic)))
+    // `AssertUnwindSafe` is callable itself, but a large body would not be inlined through it.
+    let body = AssertUnwindSafe(body);
+    let result = catch_unwind(
+        #[inline(always)]
+        move || ({ body }.0)(),
+    );
+    result.unwrap_or_else(|panic| Err(Failure::of_panic(panic)))
 }
 
 #[inline(always)]

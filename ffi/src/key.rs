@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 use std::mem::{MaybeUninit, offset_of};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ptr::NonNull;
 
 use libc::{sa_family_t, sockaddr, sockaddr_in, sockaddr_in6};
 use ratezone::{Key, MAX_KEY_PARTS};
@@ -86,19 +87,52 @@ impl ratezone_key {
 
     /// Safety: the key is as its type says.
     #[inline(always)]
-    pub(crate) unsafe fn read_part<'a>(self) -> Result<Key<'a>> {
+    unsafe fn read_part<'a>(self) -> Result<Key<'a>> {
         // SAFETY: the type says which member is set, and what a pointer points to.
         unsafe {
             Ok(match self.key_type {
-                BYTES => Key::Text(self.bytes(self.length as usize)?),
+                BYTES => self.text()?,
                 UNSIGNED => Key::Unsigned(self.value.unsigned_number),
                 SIGNED => Key::Signed(self.value.signed_number),
-                IPV4 => Key::Ip(self.value.ipv4.to_ne_bytes().into()),
+                IPV4 => self.ipv4(),
                 IPV6 => Key::Ip(field::<16>(self.bytes(16)?, 0)?.into()),
                 SOCKADDR => Key::Ip(address_of(self.bytes(self.length as usize)?)?),
                 // The engine refuses parts within parts.
                 PARTS => Key::Parts(&[]),
                 other => return Err(unknown_type(other)),
+            })
+        }
+    }
+
+    /// Safety: the key's type is `BYTES`, and it is as that says.
+    #[inline(always)]
+    pub(crate) unsafe fn text<'a>(self) -> Result<Key<'a>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.bytes(self.length as usize) }.map(Key::Text)
+    }
+
+    /// Safety: the key's type is `IPV4`, and it is as that says.
+    #[inline(always)]
+    pub(crate) unsafe fn ipv4<'a>(self) -> Key<'a> {
+        // SAFETY: the caller's promise.
+        Ipv4Addr::from_bits(u32::from_be(unsafe { self.value.ipv4 })).into()
+    }
+
+    /// The same key with the type `IPV4`, if it has that or is a whole `struct sockaddr_in`.
+    /// Safety: the key is as its type says.
+    #[inline(always)]
+    pub(crate) unsafe fn as_ipv4(self) -> Option<Self> {
+        if self.key_type != SOCKADDR || (self.length as usize) < size_of::<sockaddr_in>() {
+            return (self.key_type == IPV4).then_some(self);
+        }
+        // SAFETY: the caller's promise, and the length above. It need not be aligned.
+        unsafe {
+            let socket =
+                NonNull::new(self.value.pointer.cast::<sockaddr_in>().cast_mut())?.as_ptr();
+            let family = (&raw const (*socket).sin_family).read_unaligned();
+            (i32::from(family) == libc::AF_INET).then(|| {
+                let ipv4 = (&raw const (*socket).sin_addr.s_addr).read_unaligned();
+                Self { key_type: IPV4, length: 0, value: ratezone_key_value { ipv4 } }
             })
         }
     }

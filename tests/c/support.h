@@ -17,7 +17,8 @@
 #define EXPECT(condition)                                                                         \
   do {                                                                                            \
     if (!(condition))                                                                             \
-      errx(1, "%s:%d: %s (last error: %s)", __FILE__, __LINE__, #condition, ratezone_last_error()); \
+      errx(1, "%s:%d: %s (last error: %s)", __FILE__, __LINE__, #condition,                       \
+           ratezone_last_error());                                                                \
   } while (0)
 
 #define MUST(call) EXPECT((call) == RATEZONE_OK)
@@ -75,26 +76,5 @@ static inline void reap(pid_t child) {
   int status;
   EXPECT(waitpid(child, &status, 0) == child && status == 0);
 }
-
-/* A program of cases runs as: PROGRAM DIRECTORY TRANSPORT CASE */
-struct test_case {
-  const char *name;
-  void (*run)(void);
-};
-#define CASE(name) {#name, name}
-
-#define RUN_CASES(...)                                                \
-  int main(int argc, char **argv) {                                   \
-    const struct test_case cases[] = {__VA_ARGS__};                   \
-    EXPECT(argc == 4);                                                \
-    limiter = connect_by(directory = argv[1], argv[2]);               \
-    for (size_t index = 0; index < COUNT(cases); index++) {           \
-      if (!same(argv[3], cases[index].name)) continue;                \
-      cases[index].run();                                             \
-      MUST(ratezone_limiter_free(limiter));                           \
-      return 0;                                                       \
-    }                                                                 \
-    errx(2, "no case is called %s", argv[3]);                         \
-  }
 
 #endif

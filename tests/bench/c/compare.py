@@ -1,7 +1,8 @@
 """Times allow() and check() from Rust, and from C through the shared and the static library.
 
 The contenders share one processor, one set of zones and the same keys, and take short turns, so
-that noise falls on all alike. A ratio is the median of each round's own ratio.
+that noise falls on all alike. A ratio is the median of each round's own ratio. Each
+contender is started several times, since one process can be lucky in where its memory lies.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -20,6 +22,7 @@ RELEASE = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve() 
 KINDS = {"text": "text", "ipv4": "ip"}
 SIZES = {1: "1MiB", 10_000: "10MiB", 1_000_000: "80MiB"}
 LEAST_CALLS = 100_000
+CALLS_PER_START = 2_000_000
 
 Contenders = dict[str, "subprocess.Popen[str]"]
 
@@ -57,14 +60,26 @@ def turn(contender: "subprocess.Popen[str]", call: str, kind: str, keys: int) ->
     return nanoseconds / calls
 
 
-def measure(contenders: Contenders, rounds: int, call: str, kind: str, keys: int) -> str:
-    for contender in contenders.values():
-        turn(contender, call, kind, keys)
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    orders = itertools.cycle(itertools.permutations(contenders))
-    for order in itertools.islice(orders, rounds if keys <= LEAST_CALLS else max(rounds // 10, 3)):
-        for name in order:
-            times[name].append(turn(contenders[name], call, kind, keys))
+@contextlib.contextmanager
+def started(programs: dict[str, Path], arguments: list[str]) -> Iterator[Contenders]:
+    with contextlib.ExitStack() as stack:
+        pipe = subprocess.PIPE
+        yield {
+            name: stack.enter_context(
+                subprocess.Popen([program, *arguments], stdin=pipe, stdout=pipe, text=True)
+            )
+            for name, program in programs.items()
+        }
+
+
+def measure(programs: dict[str, Path], zones: list[str], call: str, kind: str, keys: int) -> str:
+    times: dict[str, list[float]] = {name: [] for name in programs}
+    for order in itertools.permutations(programs):
+        with started(programs, [*zones, str(keys)]) as contenders:
+            for contender in contenders.values():
+                turn(contender, call, kind, keys)
+            for name in order * max(CALLS_PER_START // max(keys, LEAST_CALLS), 1):
+                times[name].append(turn(contenders[name], call, kind, keys))
     medians = [f"{statistics.median(turns):.1f}" for turns in times.values()]
     rust = times.pop("Rust")
     ratios = [
@@ -80,7 +95,6 @@ def row(*cells: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=120, help="a tenth as many at 1M keys")
     parser.add_argument("--keys", type=int, nargs="+", choices=list(SIZES), default=list(SIZES))
     arguments = parser.parse_args()
 
@@ -90,17 +104,11 @@ def main() -> None:
         programs = build(scratch)
         (scratch / "zones.toml").write_text(config())
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        contenders: Contenders = {}
-        for name, program in programs.items():
-            command = [str(program), f"{scratch}/zones.toml", zones, str(max(arguments.keys))]
-            pipe = subprocess.PIPE
-            started = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
-            contenders[name] = stack.enter_context(started)
 
-        timed = [f"{name} ns" for name in contenders]
+        timed = [f"{name} ns" for name in programs]
         print(row("call", "key", "keys", *timed, "shared/Rust", "static/Rust"))
         for call, kind, keys in itertools.product(("allow", "check"), KINDS, arguments.keys):
-            print(measure(contenders, arguments.rounds, call, kind, keys), flush=True)
+            print(measure(programs, [f"{scratch}/zones.toml", zones], call, kind, keys), flush=True)
 
 
 if __name__ == "__main__":
