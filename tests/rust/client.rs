@@ -76,6 +76,19 @@ fn embedded_workers_that_start_together_share_one_limit() {
     }
 }
 
+#[test]
+fn clear_forgets_every_key_of_one_zone_on_either_transport() {
+    let _watchdog = Watchdog::start();
+    for transport in TRANSPORTS {
+        let site = Site::served(&(bucket("z", 1, "64k") + &bucket("other", 1, "64k")));
+        let (zone, other) = (site.zone(transport), site.connect(transport).zone("other").unwrap());
+        assert!((0..500).all(|key| zone.allow(key).unwrap() && other.allow(key).unwrap()));
+        assert_eq!(zone.clear().unwrap(), 500);
+        assert!((0..500).all(|key| zone.allow(key).unwrap() && !other.allow(key).unwrap()));
+        site.assert_sound();
+    }
+}
+
 /// Requests over several zones, with repeats, limits of their own, and mistakes among them.
 fn mixed_batch<'a>(zones: &'a [Zone], long_key: &'a [u8]) -> Vec<Request<'a>> {
     let mut random = fastrand::Rng::with_seed(1);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ratezone::testing::Sandbox;
 use ratezone::{Counter, Decision, Limiter, Transport};
 use ratezone_zone::crash::{self, POINTS};
 use rustix::process::Signal;
@@ -52,7 +53,8 @@ fn a_death_at_any_crash_point_leaves_a_call_wholly_done_or_wholly_undone() {
             acts.then(|| scenario.act(&site, &limiter));
             observe(&scenario, &site, &limiter)
         });
-        let charges = !matches!(scenario.action, Action::Resize | Action::Recover(..));
+        let charges =
+            !matches!(scenario.action, Action::Resize | Action::Snapshot | Action::Recover(..));
         assert_eq!(undone != done, charges, "{scenario:?}");
         for &point in POINTS {
             let deaths = scenario.each_occurrence(point, Signal::KILL);
@@ -73,6 +75,30 @@ fn a_death_at_any_crash_point_leaves_a_call_wholly_done_or_wholly_undone() {
         }
     }
     assert_eq!(reached, POINTS.iter().copied().collect());
+}
+
+#[test]
+fn a_death_while_saving_leaves_the_old_snapshot_or_the_new() {
+    let _watchdog = Watchdog::start();
+    let config = bucket("z", 10, "64k");
+    for (point, saved) in [("snapshot-written", 1), ("snapshot-synced", 1), ("snapshot-renamed", 2)]
+    {
+        let (site, rebooted) = (Site::new(&config), Site::starting_at(Sandbox::START));
+        let (zone, file) = (site.zone(Transport::Shared), site.path().join("snapshot"));
+        let charge_and_save = || {
+            assert!(zone.allow("key").unwrap());
+            site.store().save(&file).unwrap();
+        };
+        let restored = |site: &Site| {
+            site.restore(&config, Some(&file));
+            used(&site.zone(Transport::Shared), "key")
+        };
+        charge_and_save();
+        interrupt(point, 0, Signal::KILL, charge_and_save).unwrap();
+        assert_eq!(restored(&rebooted), saved, "{point}");
+        charge_and_save();
+        assert_eq!(restored(&Site::starting_at(Sandbox::START)), 3, "{point}");
+    }
 }
 
 #[test]

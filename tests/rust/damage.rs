@@ -86,7 +86,7 @@ fn the_next_publisher_replaces_a_table_whose_header_is_damaged() {
     file.write_all_at(b"garbage", 0).unwrap();
     let error = ratezone::Limiter::connect(Some(site.path()), Transport::Shared).unwrap_err();
     assert!(error.message().contains("is damaged"), "{error}");
-    assert!(site.publish(&config).concat().contains("starts empty"));
+    assert!(site.publish(&config).concat().contains("is damaged"));
     let zone = site.zone(Transport::Shared);
     assert!(zone.allow("key").unwrap() && !zone.allow("key").unwrap());
 }

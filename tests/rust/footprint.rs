@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use ratezone::{Call, Counter, Rate, Transport, Zone, key};
 
@@ -115,7 +116,7 @@ fn no_call_makes_a_system_call() {
     let site = Site::empty();
     let zones = zones(&site);
     // On a host whose clock source has no vDSO, reading the time is a system call for everyone.
-    let read_clock = || _ = std::hint::black_box(std::time::Instant::now());
+    let read_clock = || _ = std::hint::black_box(Instant::now());
     let spared = match makes_a_system_call(libc::SYS_exit_group, || (), read_clock) {
         true => libc::SYS_clock_gettime,
         false => libc::SYS_exit_group,
@@ -123,6 +124,12 @@ fn no_call_makes_a_system_call() {
     assert!(makes_a_system_call(spared, || (), std::thread::yield_now));
     let busy_loop = || (0..200_000).for_each(|_| _ = zones[0].allow("hot").unwrap());
     let work = || (exercise(&zones, 1000), busy_loop()).0;
-    assert!(!makes_a_system_call(spared, || exercise(&zones, 1), work));
+    // Once a second a worker looks whether its files were replaced, so a slow run is repeated.
+    let verdict = (0..10).find_map(|_| {
+        let started = Instant::now();
+        let made_one = makes_a_system_call(spared, || exercise(&zones, 1), work);
+        (!made_one || started.elapsed() < Duration::from_secs(1)).then_some(made_one)
+    });
+    assert_eq!(verdict, Some(false));
     assert!(stats(&zones[0]).count(Counter::Denied) > 190_000);
 }

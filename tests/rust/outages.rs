@@ -27,6 +27,21 @@ fn a_mapped_worker_decides_through_a_restart_and_follows_the_new_limit() {
 }
 
 #[test]
+fn a_mapped_worker_finds_zones_that_were_removed_and_made_again() {
+    let _watchdog = Watchdog::start();
+    let mut site = Site::empty();
+    site.start_daemon(&config());
+    let zone = site.zone(Transport::Shared);
+    site.kill_daemon();
+    std::fs::remove_dir_all(site.path()).unwrap();
+    assert_eq!(zone.check("key").unwrap().remaining, 9);
+    std::fs::create_dir(site.path()).unwrap();
+    site.start_daemon(&config());
+    assert!(site.zone(Transport::Socket).allow_with("shared", 4).unwrap());
+    wait_until("the worker is on the new zones", || used(&zone, "shared") == 4);
+}
+
+#[test]
 fn a_socket_client_answers_by_on_error_until_the_daemon_is_back() {
     let _watchdog = Watchdog::start();
     let mut site = Site::served(&config());

@@ -130,6 +130,7 @@ fn assert_none_degraded_or_lost(zone: &Zone, keys: u64, tallies: &[(u64, u64)]) 
         stats(zone)
     );
     let calls = tallies.iter().map(|tally| tally.0).sum();
+    let keys = tallies.iter().map(|tally| tally.0.min(keys)).max().unwrap();
     assert_eq!((0..keys).map(|key| used(zone, key)).sum::<u64>(), calls);
     assert_counts(zone, calls, 0, keys);
 }
@@ -178,7 +179,9 @@ fn crowd(threads: usize, busy: usize, keys: u64) {
 #[test]
 fn more_busy_threads_than_lanes_degrade_nothing() {
     let _watchdog = Watchdog::alone();
+    // On few keys the threads wait for each other, and on many they keep a holder from running.
     crowd(700, 700, 16);
+    crowd(700, 700, 5000);
 }
 
 #[test]

@@ -28,6 +28,7 @@ pub enum Action {
     Evict,
     CheckAll,
     Resize,
+    Snapshot,
     /// Updates a key that a dead publisher left in the previous table.
     MoveOnUse,
     /// Recovers from a `check_all` that died at this point.
@@ -77,6 +78,7 @@ impl Scenario {
             Insert,
             CheckAll,
             Resize,
+            Snapshot,
             MoveOnUse,
             Recover("commit-pending", 0),
             Recover("committed", 0),
@@ -99,7 +101,7 @@ impl Scenario {
     /// The keys that the action charges.
     pub fn keys(&self) -> &'static [Name] {
         match self.action {
-            Action::Update | Action::MoveOnUse | Action::Resize => ONE_KEY,
+            Action::Update | Action::MoveOnUse | Action::Resize | Action::Snapshot => ONE_KEY,
             Action::Insert | Action::Evict => &[("z", "new")],
             Action::CheckAll | Action::Recover(..) => SEVERAL_KEYS,
         }
@@ -152,6 +154,7 @@ impl Scenario {
     pub fn act(&self, site: &Site, limiter: &Limiter) {
         match (self.action, self.keys()) {
             (Action::Resize, _) => drop(site.publish(&self.final_config())),
+            (Action::Snapshot, _) => _ = site.store().save(&site.path().join("snapshot")).unwrap(),
             (Action::Recover(..), _) => site.recover(),
             (Action::Update, [(zone, key)]) => {
                 // The second call of a thread takes the short path.

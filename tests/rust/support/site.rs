@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ratezone::testing::Sandbox;
 use ratezone::{Limiter, Transport, Zone};
-use ratezone_zone::{Publisher, Store, Worker};
+use ratezone_zone::{Publisher, Stewardship, Store, Worker};
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 use tempfile::TempDir;
 
@@ -55,8 +55,14 @@ impl Site {
 
     /// Does what the daemon does with a new configuration, and gives its notes.
     pub fn publish(&self, text: &str) -> Vec<String> {
+        self.restore(text, None)
+    }
+
+    /// As [`Site::publish`], with new zones filled from `snapshot`.
+    pub fn restore(&self, text: &str, snapshot: Option<&Path>) -> Vec<String> {
         let manual_time = self.start.map(|start| start.as_nanos() as u64);
-        let publisher = Publisher::Daemon { manual_time };
+        let publisher =
+            Publisher::Daemon(Stewardship { manual_time, snapshot, ..Default::default() });
         ratezone_zone::publish(self.path(), config(text).as_ref(), publisher).unwrap()
     }
 
