@@ -1,0 +1,66 @@
+"""Fixtures for the tests of running a daemon."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cli import wire
+from operations_support import Worker
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def attach(cleanup):
+    """`attach(directory, transport)` gives a `Worker` that has connected, unless `wait=False`."""
+
+    def start(directory, transport="shared", wait=True, **options):
+        worker = Worker(directory, transport, **options)
+        cleanup.callback(worker.close)
+        assert worker.read() == "connecting"
+        assert not wait or worker.read() == "connected"
+        return worker
+
+    return start
+
+
+@pytest.fixture
+def dial(cleanup):
+    """`dial(daemon)` gives a raw connection that has said hello. It never reconnects."""
+
+    def open_connection(server):
+        connection = cleanup.enter_context(contextlib.closing(wire.Connection(server.socket)))
+        connection.send(wire.HELLO)
+        assert connection.read(4) == wire.HELLO
+        return connection
+
+    return open_connection
+
+
+@pytest.fixture
+def state(scratch):
+    """A state directory that does not exist yet."""
+    return scratch / "state"
+
+
+@pytest.fixture
+def tmpfs(scratch, cleanup):
+    """`tmpfs(options)` gives a new file system, which is mounted only in a private namespace."""
+
+    def mount(options):
+        place = scratch / "tmpfs"
+        place.mkdir()
+        script = 'mount -t tmpfs -o "$0" none "$1" && echo mounted && exec cat'
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, options, place]
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        cleanup.enter_context(holder)
+        assert holder.stdout.readline() == b"mounted\n"
+        return Path(f"/proc/{holder.pid}/root{place}")
+
+    return mount
