@@ -25,8 +25,10 @@ has() {
 # Tools that work only from their usual place, so installing them takes root.
 install_tools() {
     local tool missing=()
-    for tool in g++ git make pkg-config valgrind; do
-        has "$tool" || missing+=("$tool")
+    # A command, and its package if that has another name.
+    for tool in g++ git make pkg-config valgrind dpkg-shlibdeps:dpkg-dev groff:groff-base \
+        systemd-analyze:systemd; do
+        has "${tool%:*}" || missing+=("${tool#*:}")
     done
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     ((${#missing[@]})) || return 0
