@@ -33,6 +33,16 @@
 #include <string.h>
 #include <sys/socket.h>
 
+/* Calls go straight to the shared library, and not through a stub, where the compiler can. */
+#ifdef __has_attribute
+#if __has_attribute(noplt)
+#define RATEZONE_API __attribute__((noplt))
+#endif
+#endif
+#ifndef RATEZONE_API
+#define RATEZONE_API
+#endif
+
 /**
  * The `timeout` of a wait with no end.
  */
@@ -557,6 +567,7 @@ extern "C" {
  * Connects to the zones in `directory`. NULL means $RATEZONE_DIR, else /run/ratezone if it
  * exists, else the per-user directory. Free the result with `ratezone_limiter_free`.
  */
+RATEZONE_API
 ratezone_status ratezone_connect(const char *directory,
                                  ratezone_transport transport,
                                  struct ratezone_limiter **limiter);
@@ -566,6 +577,7 @@ ratezone_status ratezone_connect(const char *directory,
  * process has. Processes that name one `directory` share its zones, and may start at the same
  * time. NULL finds the directory as `ratezone_connect` does.
  */
+RATEZONE_API
 ratezone_status ratezone_embedded(const char *config_path,
                                   const char *directory,
                                   struct ratezone_limiter **limiter);
@@ -573,6 +585,7 @@ ratezone_status ratezone_embedded(const char *config_path,
 /**
  * As `ratezone_embedded`, with the TOML itself in `config_text`.
  */
+RATEZONE_API
 ratezone_status ratezone_embedded_text(const char *config_text,
                                        const char *directory,
                                        struct ratezone_limiter **limiter);
@@ -580,6 +593,7 @@ ratezone_status ratezone_embedded_text(const char *config_text,
 /**
  * The transport in use, which is never `RATEZONE_TRANSPORT_AUTO`.
  */
+RATEZONE_API
 ratezone_status ratezone_limiter_transport(const struct ratezone_limiter *limiter,
                                            ratezone_transport *transport);
 
@@ -587,6 +601,7 @@ ratezone_status ratezone_limiter_transport(const struct ratezone_limiter *limite
  * Finds the zone called `name`. Keep it: finding it costs more than a check. It follows reloads.
  * Free it with `ratezone_zone_free`.
  */
+RATEZONE_API
 ratezone_status ratezone_limiter_zone(const struct ratezone_limiter *limiter,
                                       const char *name,
                                       struct ratezone_zone **zone);
@@ -594,17 +609,18 @@ ratezone_status ratezone_limiter_zone(const struct ratezone_limiter *limiter,
 /**
  * Frees a limiter. Its zones go on working until they are freed too. NULL is no error.
  */
-ratezone_status ratezone_limiter_free(struct ratezone_limiter *limiter);
+RATEZONE_API ratezone_status ratezone_limiter_free(struct ratezone_limiter *limiter);
 
 /**
  * Frees a zone's handle. The usage in the zone stays. NULL is no error.
  */
-ratezone_status ratezone_zone_free(struct ratezone_zone *zone);
+RATEZONE_API ratezone_status ratezone_zone_free(struct ratezone_zone *zone);
 
 /**
  * Charges `key` one unit if it fits, and says whether it did. This is the fastest call.
  * An error gives false. To tell it from a refusal, pass a `status`, which is always written.
  */
+RATEZONE_API
 bool ratezone_allow(const struct ratezone_zone *zone,
                     struct ratezone_key key,
                     ratezone_status *status);
@@ -613,6 +629,7 @@ bool ratezone_allow(const struct ratezone_zone *zone,
  * As `ratezone_allow`, with a cost and options. A bool cannot carry a delay, so `max_delay` is
  * ignored.
  */
+RATEZONE_API
 bool ratezone_allow_with(const struct ratezone_zone *zone,
                          struct ratezone_key key,
                          uint64_t cost,
@@ -622,6 +639,7 @@ bool ratezone_allow_with(const struct ratezone_zone *zone,
 /**
  * Charges `key` the `cost` if it fits.
  */
+RATEZONE_API
 ratezone_status ratezone_check(const struct ratezone_zone *zone,
                                struct ratezone_key key,
                                uint64_t cost,
@@ -631,6 +649,7 @@ ratezone_status ratezone_check(const struct ratezone_zone *zone,
 /**
  * Says what a check would decide, and changes nothing. `remaining` is what is left now.
  */
+RATEZONE_API
 ratezone_status ratezone_peek(const struct ratezone_zone *zone,
                               struct ratezone_key key,
                               uint64_t cost,
@@ -640,6 +659,7 @@ ratezone_status ratezone_peek(const struct ratezone_zone *zone,
 /**
  * Records a cost known only afterwards. It is never refused, and may put the key in debt.
  */
+RATEZONE_API
 ratezone_status ratezone_charge(const struct ratezone_zone *zone,
                                 struct ratezone_key key,
                                 uint64_t cost,
@@ -649,6 +669,7 @@ ratezone_status ratezone_charge(const struct ratezone_zone *zone,
 /**
  * Gives a cost back, never above the limit.
  */
+RATEZONE_API
 ratezone_status ratezone_refund(const struct ratezone_zone *zone,
                                 struct ratezone_key key,
                                 uint64_t cost,
@@ -658,15 +679,23 @@ ratezone_status ratezone_refund(const struct ratezone_zone *zone,
 /**
  * Forgets the usage of `key`.
  */
+RATEZONE_API
 ratezone_status ratezone_reset(const struct ratezone_zone *zone,
                                struct ratezone_key key,
                                struct ratezone_decision *decision);
+
+/**
+ * Forgets the usage of every key, and sets `count`, unless that is NULL, to the number that had
+ * any. On the socket, only an administrator may.
+ */
+RATEZONE_API ratezone_status ratezone_clear(const struct ratezone_zone *zone, uint64_t *count);
 
 /**
  * Sleeps until the call passes, and gives that decision. If it cannot pass within `timeout`
  * nanoseconds, this gives the refusal at once, with nothing charged. `max_delay` is ignored,
  * and a signal does not end the wait.
  */
+RATEZONE_API
 ratezone_status ratezone_wait(const struct ratezone_zone *zone,
                               struct ratezone_key key,
                               uint64_t cost,
@@ -679,6 +708,7 @@ ratezone_status ratezone_wait(const struct ratezone_zone *zone,
  * must come from `limiter`. A refusal names the zone with the longest wait. A pass names the one
  * with the longest delay, or else the least remaining.
  */
+RATEZONE_API
 ratezone_status ratezone_check_all(const struct ratezone_limiter *limiter,
                                    const struct ratezone_request *requests,
                                    size_t count,
@@ -690,6 +720,7 @@ ratezone_status ratezone_check_all(const struct ratezone_limiter *limiter,
  * It returns the last status that is an error, or else `RATEZONE_OK`. If `limiter` is bad or an
  * array is NULL, it checks and writes nothing.
  */
+RATEZONE_API
 ratezone_status ratezone_check_many(const struct ratezone_limiter *limiter,
                                     const struct ratezone_request *requests,
                                     size_t count,
@@ -699,19 +730,20 @@ ratezone_status ratezone_check_many(const struct ratezone_limiter *limiter,
 /**
  * A fixed phrase for `status`. It is never NULL.
  */
-const char *ratezone_status_message(ratezone_status status);
+RATEZONE_API const char *ratezone_status_message(ratezone_status status);
 
 /**
  * The cause and the remedy of this thread's last failure, or "" if it has had none.
  * A success leaves it as it is. The text is valid until the thread fails again or ends.
  */
-const char *ratezone_last_error(void);
+RATEZONE_API const char *ratezone_last_error(void);
 
 /**
  * Reads the statistics of the zone called `name`, or of every zone if that is NULL.
  * It fills at most `capacity` of `stats`, and sets `count`, unless that is NULL, to how many
  * there are, which may be more. It takes time in proportion to the keys held.
  */
+RATEZONE_API
 ratezone_status ratezone_limiter_stats(const struct ratezone_limiter *limiter,
                                        const char *name,
                                        struct ratezone_stats *stats,
@@ -721,22 +753,22 @@ ratezone_status ratezone_limiter_stats(const struct ratezone_limiter *limiter,
 /**
  * The word for `outcome` in JSON and the other languages, such as "deny"; "" if there is none.
  */
-const char *ratezone_outcome_name(ratezone_outcome outcome);
+RATEZONE_API const char *ratezone_outcome_name(ratezone_outcome outcome);
 
 /**
  * The word for `reason`, such as "over_limit"; "" if there is none.
  */
-const char *ratezone_reason_name(ratezone_reason reason);
+RATEZONE_API const char *ratezone_reason_name(ratezone_reason reason);
 
 /**
  * The word for `color`, such as "green"; "" if there is none.
  */
-const char *ratezone_color_name(ratezone_color color);
+RATEZONE_API const char *ratezone_color_name(ratezone_color color);
 
 /**
  * The library's version, as "MAJOR.MINOR.PATCH".
  */
-const char *ratezone_version(void);
+RATEZONE_API const char *ratezone_version(void);
 
 #ifdef __cplusplus
 }  // extern "C"

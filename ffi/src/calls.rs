@@ -1,7 +1,7 @@
 //! The calls on one key of one zone.
 //!
-//! The engine's short path is inlined into its caller, and much of it folds away once the type of
-//! key and the options are known. So `allow` and `check` have a copy for each common type of key.
+//! The engine has short paths for plain calls on the commonest keys. `allow` and `check` reach
+//! them with those facts as constants, so that the general translation folds away.
 
 use std::mem::MaybeUninit;
 use std::ptr::null;
@@ -65,14 +65,15 @@ unsafe fn allow<const TYPE: u32>(
                     cost,
                     options,
                     #[inline(always)]
-                    |open, key, call| Ok(open.zone.allow_with(key, call)?),
+                    // As wide as a failure, so that the result is two registers and not packed bits.
+                    |open, key, call| Ok(u32::from(open.zone.allow_with(key, call)?)),
                 )
             },
         );
         if !status.is_null() {
             status.write(status_of(allowed));
         }
-        allowed.unwrap_or(false)
+        allowed.is_ok_and(|allowed| allowed != 0)
     }
 }
 
@@ -90,6 +91,7 @@ unsafe fn decide(
     guarded(|| unsafe {
         with_arguments::<ANY, _>(zone, key, cost, options, |open, key, call| {
             let out = output(decision, "decision")?;
+            // Read where it lies: moving it out of its `Result` stalls the processor.
             match action(&open.zone, key, call) {
                 Ok(ref made) => out.write(ratezone_decision::new(made, &open.name)),
                 Err(error) => return Err(error.into()),
@@ -99,56 +101,9 @@ unsafe fn decide(
     })
 }
 
-/// Safety: as for `with_arguments`. The C ABI lets the exported function jump here.
-#[inline(never)]
-unsafe extern "C" fn allow_one<const TYPE: u32>(
-    zone: *const ratezone_zone,
-    key: ratezone_key,
-    status: *mut ratezone_status,
-) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { allow::<TYPE>(zone, key, 1, null(), status) }
-}
-
-/// Safety: as for `with_arguments`. The C ABI lets the exported function jump here.
-#[inline(never)]
-unsafe extern "C" fn check_one<const TYPE: u32>(
-    zone: *const ratezone_zone,
-    key: ratezone_key,
-    decision: *mut ratezone_decision,
-) -> ratezone_status {
-    guarded(
-        #[inline(always)]
-        // SAFETY: the caller's promise.
-        || unsafe {
-            with_arguments::<TYPE, _>(
-                zone,
-                key,
-                1,
-                null(),
-                #[inline(always)]
-                |open, key, call| {
-                    let out = output(decision, "decision")?;
-                    // `try_call` is always inlined, unlike `check`. The decision is read where it
-                    // lies: moving it out of its `Result` stalls the processor for a tenth of a check.
-                    match open.zone.try_call(Op::Check, key, &call) {
-                        Ok(Some(ref made)) => out.write(ratezone_decision::new(made, &open.name)),
-                        Ok(None) => out.write(ratezone_decision::new(
-                            &open.zone.call(Op::Check, key, &call)?,
-                            &open.name,
-                        )),
-                        Err(error) => return Err(error.into()),
-                    };
-                    Ok(())
-                },
-            )
-        },
-    )
-}
-
 /// Safety: the header's rules for pointers.
 #[inline(never)]
-unsafe extern "C" fn call(
+unsafe fn call(
     zone: *const ratezone_zone,
     key: ratezone_key,
     cost: u64,
@@ -173,9 +128,9 @@ pub unsafe extern "C" fn ratezone_allow(
     // SAFETY: the header's rules for pointers.
     unsafe {
         if key.key_type == BYTES {
-            allow_one::<BYTES>(zone, key, status)
+            allow::<BYTES>(zone, key, 1, null(), status)
         } else if let Some(key) = key.as_ipv4() {
-            allow_one::<IPV4>(zone, key, status)
+            allow::<IPV4>(zone, key, 1, null(), status)
         } else {
             ratezone_allow_with(zone, key, 1, null(), status)
         }
@@ -206,16 +161,14 @@ pub unsafe extern "C" fn ratezone_check(
     options: *const ratezone_options,
     decision: *mut ratezone_decision,
 ) -> ratezone_status {
-    let is_plain = cost == 1 && options.is_null();
     // SAFETY: the header's rules for pointers.
     unsafe {
-        if is_plain && key.key_type == BYTES {
-            check_one::<BYTES>(zone, key, decision)
-        } else if is_plain && let Some(key) = key.as_ipv4() {
-            check_one::<IPV4>(zone, key, decision)
-        } else {
-            call(zone, key, cost, options, decision, Op::Check)
+        if cost != 1 || !options.is_null() {
+            return call(zone, key, cost, options, decision, Op::Check);
         }
+        decide(zone, key.as_ipv4().unwrap_or(key), 1, null(), decision, |zone, key, _| {
+            zone.check(key)
+        })
     }
 }
 
@@ -267,6 +220,23 @@ pub unsafe extern "C" fn ratezone_reset(
 ) -> ratezone_status {
     // SAFETY: the header's rules for pointers.
     unsafe { call(zone, key, 1, null(), decision, Op::Reset) }
+}
+
+/// Forgets the usage of every key, and sets `count`, unless that is NULL, to the number that had
+/// any. On the socket, only an administrator may.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ratezone_clear(
+    zone: *const ratezone_zone,
+    count: *mut u64,
+) -> ratezone_status {
+    // SAFETY: the header's rules for pointers.
+    guarded(|| unsafe {
+        let cleared = ZONES.get(zone)?.zone.clear()?;
+        if !count.is_null() {
+            count.write(cleared);
+        }
+        Ok(())
+    })
 }
 
 /// Sleeps until the call passes, and gives that decision. If it cannot pass within `timeout`

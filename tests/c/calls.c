@@ -2,7 +2,6 @@
 #include "cases.h"
 
 #include <arpa/inet.h>
-#include <time.h>
 
 static uint64_t left(const ratezone_zone *zone, ratezone_key key) {
   ratezone_decision decision;
@@ -152,12 +151,6 @@ static void check_many_answers_each_request_of_a_long_batch(void) {
   MUST(ratezone_check_many(limiter, NULL, 0, NULL, NULL));
 }
 
-static uint64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * SECOND + time.tv_nsec;
-}
-
 static void wait_sleeps_until_the_call_passes_or_refuses_at_once(void) {
   ratezone_zone *quick = zone_of(limiter, "quick");
   ratezone_key key = ratezone_key_text("wait");
@@ -193,6 +186,17 @@ static void stats_count_checks_and_keep_to_their_array(void) {
   MUST(ratezone_limiter_stats(limiter, NULL, stats, 2, &count));
   EXPECT(count == 13 && !same(stats[0].name, stats[1].name) && stats[2].limit == 77);
   MUST(ratezone_zone_free(shadow));
+}
+
+static void clear_forgets_every_key(void) {
+  ratezone_zone *log = zone_of(limiter, "log");
+  uint64_t count;
+  EXPECT(passes(log, "one", 10) == 9 && passes(log, "other", 1) == 1);
+  MUST(ratezone_clear(log, &count));
+  EXPECT(count == 2 && passes(log, "one", 10) == 9);
+  MUST(ratezone_clear(log, NULL));
+  MUST(ratezone_zone_free(log));
+  FAILS(ratezone_clear(log, &count), BAD_HANDLE, "freed");
 }
 
 static void a_zone_outlives_its_limiter(void) {
@@ -236,5 +240,6 @@ RUN_CASES(CASE(allow_tells_a_refusal_from_an_error),
           CASE(check_many_answers_each_request_of_a_long_batch),
           CASE(wait_sleeps_until_the_call_passes_or_refuses_at_once),
           CASE(stats_count_checks_and_keep_to_their_array),
+          CASE(clear_forgets_every_key),
           CASE(a_zone_outlives_its_limiter),
           CASE(embedded_limiters_of_one_directory_share_their_zones))

@@ -98,15 +98,25 @@ static void the_library_starts_no_thread_and_handles_no_signal(void) {
   EXPECT(caught == 0);
 }
 
-static volatile sig_atomic_t trapped, last_trapped;
+static volatile sig_atomic_t trapped, last_trapped, looks;
 
 static void count_trap(int number, siginfo_t *info, void *context) {
-  (void)number, (void)context;
+  (void)number;
+  mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
+#ifdef __x86_64__
+  machine->gregs[REG_RAX] = -EIO;
+#else
+  machine->regs[0] = -EIO;
+#endif
+  if (info->si_syscall == SYS_statx) {
+    looks++;
+    return;
+  }
   trapped++;
   last_trapped = info->si_syscall;
 }
 
-/* From here on, a system call is counted and not made, but for those that report the result. */
+/* From here on, a system call is counted and fails, but for those that report the result. */
 static void trap_system_calls(void) {
   struct sock_filter filter[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -126,9 +136,12 @@ static void trap_system_calls(void) {
 
 static void calls_make_no_system_call(void) {
   warm_up();
+  uint64_t started = now();
   trap_system_calls();
   for (unsigned turn = 1, last = turns(); turn <= last; turn++) exercise(turn);
   if (trapped > 0) errx(1, "%d system calls, the last of number %d", trapped, last_trapped);
+  /* A thread looks once a second whether its zones have been removed and built anew. */
+  EXPECT((uint64_t)looks <= 1 + (now() - started) / SECOND);
   getppid();
   EXPECT(trapped == 1);
   _exit(0);

@@ -1,4 +1,4 @@
-/* Cases in which the test stops or starts the daemon at each `meet`. */
+/* Cases in which the test stops, starts or reloads the daemon at each `meet`. */
 #include "confinement.h"
 
 #include <signal.h>

@@ -63,13 +63,13 @@ def test_a_client_outlives_the_daemon(program, daemon, transport, case, degraded
     assert server.stats()["api"]["degraded"] == degraded
 
 
-def test_a_jailed_worker_follows_a_change_of_limit(program, daemon):
+@on_both_transports
+def test_a_jailed_worker_follows_a_reload(program, daemon, transport):
     server = daemon(ZONES)
-    command = [program("outages"), server.directory, "shared", "a_jailed_worker_follows_a_change"]
+    command = [program("outages"), server.directory, transport, "a_jailed_worker_follows_a_change"]
     with talking(*command) as worker, meeting(worker, "change"):
         server.config_path.write_text(ZONES.replace('"3/year"', '"4/year"', 1))
-        server.stop()
-        server.start()
+        server.ratectl("reload")
 
 
 def test_racers_on_both_transports_pass_exactly_the_limit(program, daemon):

@@ -95,9 +95,7 @@ def test_the_calls_on_the_page_run(daemon, tmp_path, monkeypatch):
     calls = pages.blocks(pages.section("c.md", "Calls"), "c")[0]
     site = 'ratezone_zone *site;\nratezone_limiter_zone(limiter, "site", &site);\n'
     body = textwrap.indent(site + calls, "  ")
-    (tmp_path / "calls.c").write_text(
-        re.sub(r"  puts\(.*\n", lambda _: body, FIRST_PROGRAM)
-    )
+    (tmp_path / "calls.c").write_text(re.sub(r"  puts\(.*\n", lambda _: body, FIRST_PROGRAM))
     monkeypatch.setenv("RATEZONE_DIR", str(daemon(ZONES).directory))
     output = run(compile_c(tmp_path / "calls.c", tmp_path / "calls"))
     assert output == "allow, 3 left\nrefused by api\n"
