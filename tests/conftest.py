@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import programs  # noqa: E402 - its asserts are rewritten on import
+from support import programs, wire  # noqa: E402 - their asserts are rewritten on import
 
 
 @pytest.fixture
@@ -51,3 +51,19 @@ def daemon(scratch):
 def ratectl():
     """`ratectl(*arguments, status=0, input=None)` gives the finished process."""
     return functools.partial(programs.run, "ratectl")
+
+
+@pytest.fixture
+def connect():
+    """`connect(daemon)` gives a connection that has said hello, unless `greet=False`."""
+    with contextlib.ExitStack() as connections:
+
+        def open_connection(daemon, greet=True):
+            connection = wire.Connection(daemon.socket)
+            connections.callback(connection.close)
+            if greet:
+                connection.send(wire.HELLO)
+                assert connection.read(4) == wire.HELLO
+            return connection
+
+        yield open_connection

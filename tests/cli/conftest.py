@@ -1,26 +1,6 @@
 """Fixtures for the tests of the socket and the commands."""
 
-import contextlib
-
 import pytest
-
-import wire
-
-
-@pytest.fixture
-def connect():
-    """`connect(daemon)` gives a connection that has said hello, unless `greet=False`."""
-    with contextlib.ExitStack() as connections:
-
-        def open_connection(daemon, greet=True):
-            connection = wire.Connection(daemon.socket)
-            connections.callback(connection.close)
-            if greet:
-                connection.send(wire.HELLO)
-                assert connection.read(4) == wire.HELLO
-            return connection
-
-        yield open_connection
 
 
 @pytest.fixture

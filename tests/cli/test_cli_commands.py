@@ -1,13 +1,13 @@
 """What ratectl's commands print and return."""
 
 import json
-import os
 import re
 import subprocess
 
 import pytest
 
-from support import BINARIES, PATIENCE, pages
+from support import BINARIES, PATIENCE, ROOT, pages
+from support.programs import run
 
 CONFIG = """
 zones.api = { rate = "5/m", size = "1MiB" }
@@ -39,18 +39,15 @@ def table(text):
 
 @pytest.mark.parametrize("heading", ["Calls", "Validating a configuration", "Replaying a trace"])
 def test_the_examples_in_the_manual_print_what_it_shows(frozen, scratch, heading):
-    path, directory = f"{BINARIES}:{os.environ['PATH']}", str(frozen().directory)
-    (example,) = pages.blocks(pages.section("ratectl.md", heading), "console")
-    for step in re.split(r"^\$ ", example, flags=re.M)[1:]:
-        command, shown = step.split("\n", 1)
-        result = subprocess.run(
-            ["sh", "-c", command],
-            cwd=scratch,
-            env=os.environ | {"PATH": path, "RATEZONE_DIR": directory},
-            capture_output=True,
-            text=True,
-        )
-        assert result.stdout + result.stderr == shown, command
+    pages.run_example("ratectl.md", heading, scratch, frozen().directory)
+
+
+@pytest.mark.parametrize("program", ["ratezoned", "ratectl"])
+def test_the_manual_names_every_option_and_command(program):
+    page = (ROOT / "docs/ratectl.md").read_text(encoding="utf-8")
+    words = re.findall(r"^ +(?:-\w, )?(--[a-z-]+|(?<=^  )[a-z-]+)", run(program, "-h").stdout, re.M)
+    assert len(words) > 8
+    assert [word for word in words if word != "help" and f"`{word}" not in page] == []
 
 
 def test_the_exit_status_tells_allowed_from_refused_from_wrong(server, transport):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import BINARIES, PATIENCE
+from support.host import on_a_new_host
 from support.programs import run
 
 CONFIG = """
@@ -19,30 +20,6 @@ zones.tokens = { rate = "1/day", key = "secret", size = "32k" }
 
 # Root, with no capabilities, is held to a file's mode like anyone else.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
-
-
-def on_a_new_host(script):
-    """Runs `script` as user 1234 with an empty /run, /dev/shm and /var/lib, and no RATEZONE_DIR.
-
-    The namespaces keep it away from the default directories of the real host, and end whatever it
-    leaves running. `start ARGUMENTS` starts a daemon, and prints its first line.
-    """
-    outer = (
-        "for path in /run /dev/shm /var/lib; do mount -t tmpfs none $path || exit; done; "
-        'exec unshare --map-user=1234 --map-group=1234 sh -ec "$0"'
-    )
-    start = 'unset RATEZONE_DIR; start() { (./ratezoned "$@" &) | head -n 1; }\n'
-    namespaces = ["--map-root-user", "--mount", "--pid", "--mount-proc", "--kill-child"]
-    result = subprocess.run(
-        ["unshare", *namespaces, "sh", "-c", outer, start + script],
-        cwd=BINARIES,
-        env=os.environ | {"HOME": "/run/home", "XDG_STATE_HOME": "/run/state"},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.splitlines()
 
 
 def test_it_runs_with_no_root_no_arguments_and_no_configuration():

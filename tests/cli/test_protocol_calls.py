@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import wire
-from support import pages, vectors
-from wire import frame, item
+from support import pages, vectors, wire
+from support.wire import frame, item
 
 CONFIG = """
 zones.api = { rate = "5/m", size = "32k" }

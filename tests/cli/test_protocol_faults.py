@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-import wire
-from support import wait_until
-from wire import frame, item, raw_key
+from support import wait_until, wire
+from support.wire import frame, item, raw_key
 
 # The first zone that a new daemon opens, as the `bystander` fixture checks.
 API = 0

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from cli import wire
 from operations_support import Worker
 
 
@@ -28,19 +27,6 @@ def attach(cleanup):
         return worker
 
     return start
-
-
-@pytest.fixture
-def dial(cleanup):
-    """`dial(daemon)` gives a raw connection that has said hello. It never reconnects."""
-
-    def open_connection(server):
-        connection = cleanup.enter_context(contextlib.closing(wire.Connection(server.socket)))
-        connection.send(wire.HELLO)
-        assert connection.read(4) == wire.HELLO
-        return connection
-
-    return open_connection
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from cli import wire
 from operations_support import FROZEN, OFTEN, problems, reload, wait_for_log, wait_for_snapshot
-from support import PATIENCE, wait_until
+from support import PATIENCE, wait_until, wire
 
 CONFIG = 'zones.api = { rate = "1000000000/day", size = "32k" }'
 MIB = 1 << 20
@@ -46,7 +45,7 @@ def crowd(cleanup):
     resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
 
-    def connect(server):
+    def join(server):
         connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
         # While the backlog is full, only a blocking connect waits.
         connection.connect(str(server.socket))
@@ -55,18 +54,18 @@ def crowd(cleanup):
             connection.send(wire.HELLO)
         return connection
 
-    return lambda server, count: [connect(server) for _ in range(count)]
+    return lambda server, count: [join(server) for _ in range(count)]
 
 
 def limited_to(soft, hard):
     return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-def test_ten_thousand_connections_are_all_served_in_little_memory(daemon, attach, crowd, dial):
+def test_ten_thousand_connections_are_all_served_in_little_memory(daemon, attach, crowd, connect):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     assert hard > 10_100, "this test needs `ulimit -Hn` above 10,100"
     server = daemon(CONFIG, *FROZEN, preexec_fn=limited_to(1024, hard))
-    check = wire.frame("CHECK", wire.item(dial(server).open("api"), "k"))
+    check = wire.frame("CHECK", wire.item(connect(server).open("api"), "k"))
     before, idle = memory(server), descriptors(server)
     connections = crowd(server, 10_000)
     for connection in connections:
@@ -82,10 +81,10 @@ def test_ten_thousand_connections_are_all_served_in_little_memory(daemon, attach
 
 
 def test_past_the_cap_the_longest_idle_are_closed_and_a_library_reconnects(
-    daemon, attach, crowd, dial
+    daemon, attach, crowd, connect
 ):
     server = daemon(CONFIG, *FROZEN, "--max-connections", 50)
-    sleeper, busy, connections = attach(server.directory, "socket"), dial(server), []
+    sleeper, busy, connections = attach(server.directory, "socket"), connect(server), []
     assert_served(sleeper)
     for _ in range(20):
         connections += crowd(server, 10)
@@ -108,9 +107,9 @@ def send_what_fits(connection, content):
     return sent
 
 
-def test_a_client_that_never_reads_is_no_longer_read_and_loses_no_reply(daemon, attach, dial):
+def test_a_client_that_never_reads_is_no_longer_read_and_loses_no_reply(daemon, attach, connect):
     server = daemon(CONFIG, *FROZEN)
-    worker, deaf = attach(server.directory, "socket"), dial(server)
+    worker, deaf = attach(server.directory, "socket"), connect(server)
     check = wire.frame("CHECK", wire.item(deaf.open("api"), "k"))
     flood, before, sent = memoryview(check * MIB), memory(server), 0
     # Each round trip gives the daemon a turn, so twenty with no progress mean that it has stopped.
@@ -135,9 +134,9 @@ def unfinished_frame(_):
 
 
 @pytest.mark.parametrize("load", [unread_replies, unfinished_frame])
-def test_many_clients_that_hold_memory_are_closed_at_the_cap(daemon, attach, crowd, dial, load):
+def test_many_clients_that_hold_memory_are_closed_at_the_cap(daemon, attach, crowd, connect, load):
     server = daemon(CONFIG, *FROZEN)
-    worker, quiet = attach(server.directory, "socket"), dial(server)
+    worker, quiet = attach(server.directory, "socket"), connect(server)
     content, before = load(quiet.open("api")), memory(server, "VmHWM")
     connections = crowd(server, 700)
     for number, connection in enumerate(connections):
@@ -152,9 +151,9 @@ def test_many_clients_that_hold_memory_are_closed_at_the_cap(daemon, attach, cro
     assert memory(server, "VmHWM") - before < BUFFER_CAP * 1.5
 
 
-def test_a_client_that_trickles_bytes_holds_up_nobody_and_is_answered(daemon, attach, dial):
+def test_a_client_that_trickles_bytes_holds_up_nobody_and_is_answered(daemon, attach, connect):
     server = daemon(CONFIG, *FROZEN)
-    worker, slow = attach(server.directory, "socket"), dial(server)
+    worker, slow = attach(server.directory, "socket"), connect(server)
     for byte in wire.frame("CHECK", wire.item(slow.open("api"), "k" * 100)):
         slow.send(bytes([byte]))
         assert worker.check("api", "other")["reason"] == "within_limit"

@@ -29,6 +29,7 @@ CONTROL, API = "ratezone.control", "ratezone.api.*.zone"
 PARTS = {
     "header": lambda size: (0, 64),
     "middle": lambda size: (128, size // 2),
+    "end": lambda size: (size // 2, size),
     "all": lambda size: (0, size),
 }
 FILLS = {
@@ -126,7 +127,7 @@ def test_a_control_file_that_has_lost_its_catalog_does_not_split_the_limit(daemo
     assert_share_one_limit(server, workers)
 
 
-@pytest.mark.parametrize("loss", ["header", "removed", "cut short"])
+@pytest.mark.parametrize("loss", ["header", "another layout", "removed", "cut short"])
 @pytest.mark.parametrize("file", [API, CONTROL])
 def test_a_lost_file_is_filled_from_the_last_snapshot(daemon, state, file, loss):
     server = daemon(CONFIG, "--state-dir", state)
@@ -135,6 +136,9 @@ def test_a_lost_file_is_filled_from_the_last_snapshot(daemon, state, file, loss)
     (path,) = server.directory.glob(file)
     if loss == "header":
         garble(server.directory, file, "header")
+    elif loss == "another layout":
+        content = path.read_bytes()
+        path.write_bytes(content[:8] + (999).to_bytes(8, "little") + content[16:])
     elif loss == "removed":
         path.unlink()
     else:

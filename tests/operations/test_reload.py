@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from cli import wire
 from operations_support import (
     ALGORITHMS,
     FROZEN,
@@ -17,7 +16,7 @@ from operations_support import (
     sizes,
     wait_for_log,
 )
-from support import wait_until
+from support import pages, wait_until, wire
 
 BEFORE = """
 zones.api = { rate = "10/day", size = "32k" }
@@ -50,11 +49,11 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_new_limits_zones_and_sizes_reach_attached_workers(daemon, attach, dial, way):
+def test_new_limits_zones_and_sizes_reach_attached_workers(daemon, attach, connect, way):
     apply, arguments = WAYS[way]
     server = daemon(BEFORE, *FROZEN, *arguments)
     workers = [attach(server.directory, transport) for transport in ("shared", "socket")]
-    connection = dial(server)
+    connection = connect(server)
     api, old = connection.open("api"), connection.open("old")
     for worker in workers:
         assert worker.check("api", "k", cost=4)["allowed"]
@@ -109,6 +108,23 @@ def test_a_watched_file_is_not_read_while_it_is_half_written(daemon):
     wait_until(lambda: server.stats().keys() == {"api", "old"}, "both zones are there")
     wait_until(lambda: left(server, "api", "k") == 20, "the limit is new")
     assert left(server, "old", "k") == 0
+
+
+def test_the_example_in_the_manual_prints_what_it_shows(daemon, scratch):
+    (scratch / "zones.toml").write_text(BEFORE)
+    server = daemon(None, "--config", "zones.toml", cwd=scratch)
+    pages.run_example("operations.md", "Reload", scratch, server.directory)
+
+
+def test_a_reload_reads_the_list_files_again(daemon, attach, scratch):
+    blocked = scratch / "blocked.txt"
+    blocked.write_text("ann\n")
+    server = daemon(f'zones.api = {{ rate = "5/m", block_file = "{blocked}" }}')
+    worker = attach(server.directory)
+    assert worker.check("api", "ann")["reason"] == "blocked"
+    blocked.write_text("bob\n")
+    server.ratectl("reload")
+    assert [worker.check("api", key)["allowed"] for key in ("ann", "bob")] == [True, False]
 
 
 def test_a_lower_limit_leaves_a_key_in_debt(daemon, attach):

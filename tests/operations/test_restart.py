@@ -3,11 +3,12 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
 from operations_support import FROZEN, OFTEN, left, reboot
-from support import BINARIES, wait_until
+from support import BINARIES, PATIENCE, wait_until
 from support.programs import run
 
 CONFIG = 'zones.api = { rate = "10/year", size = "32k" }'
@@ -76,23 +77,29 @@ def test_a_worker_finds_the_new_zones_after_the_directory_is_wiped(
         assert left(server, "api", "k") == remaining
 
 
-def test_a_directory_that_is_removed_under_the_daemon_costs_no_usage(daemon, state):
-    server = daemon(CONFIG, "--state-dir", state)
+@pytest.mark.parametrize("is_gone", [True, False], ids=["removed", "emptied"])
+def test_a_daemon_that_loses_its_directory_saves_and_exits_to_be_restarted(daemon, state, is_gone):
+    server = daemon(OFTEN + CONFIG, "--state-dir", state)
     server.ratectl("check", "api", "k")
-    shutil.rmtree(server.directory)
-    server.stop()
+    # In one step, so that no round finds only some of the files gone.
+    server.directory.rename(server.directory.with_name("gone"))
+    if not is_gone:
+        server.directory.mkdir()
+    assert server.process.wait(PATIENCE) == server.stop() == 2
+    assert f"the files in {server.directory} have been removed" in server.errors()
     server.start()
     assert left(server, "api", "k") == 9
 
 
-def test_a_daemon_whose_directory_is_emptied_does_not_run_on_out_of_reach(daemon):
-    server = daemon(OFTEN + CONFIG)
-    for file in list(server.directory.iterdir()):
-        file.unlink()
-    wait_until(
-        lambda: server.socket.exists() or server.process.poll(),
-        "it listens again, or fails so that it can be restarted",
-    )
+def test_the_first_call_of_a_worker_that_was_idle_is_made_on_the_new_zones(daemon, attach):
+    server = daemon(CONFIG)
+    worker = attach(server.directory)
+    worker.check("api", "k", cost=5)
+    last_call = time.monotonic()
+    server.stop()
+    reboot(server)
+    wait_until(lambda: time.monotonic() > last_call + 1.1, "it has been idle for over a second")
+    assert worker.check("api", "k")["remaining"] == left(server, "api", "k") == 9
 
 
 def test_a_daemon_that_stops_leaves_the_socket_of_its_successor(daemon):

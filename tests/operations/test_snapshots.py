@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from cli.test_cli_daemon import on_a_new_host
 from operations_support import (
     ALGORITHMS,
     FROZEN,
@@ -26,6 +25,7 @@ from operations_support import (
     wait_for_snapshot,
 )
 from support import PATIENCE, wait_until
+from support.host import on_a_new_host
 from support.programs import run
 
 API = 'zones.api = { rate = "10/day", size = "32k" }\n'

@@ -16,6 +16,7 @@ def answer(value):
 
 
 def call(zone, op, key, options):
+    key = tuple(key) if isinstance(key, list) else key
     return getattr(zone, op)(key, **options).as_dict()
 
 
