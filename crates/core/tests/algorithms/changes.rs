@@ -64,11 +64,31 @@ proptest! {
     fn usage_is_kept_across_a_change_of_limit(
         [old, new, _] in limits_of_one_shape(), time in start(), cost in limits::count(),
     ) {
+        // A granular window dates a charge by the start of its sub-window. A new period that is
+        // shorter than the time since then sees only a part of it, or none.
+        let age = if old.settings.contains("granularity") { time % (old.rate.period / 4) } else { 0 };
+        let may_have_faded = age > new.rate.period;
         let (old, new) = (old.zone(), new.zone());
         let mut stored = Stored::new(&old);
         stored.call(old.limit(), time, ask(Op::Charge, cost));
         let verdict = stored.foresee(new.limit(), time, ask(Op::Peek, 0));
-        prop_assert_eq!(verdict.remaining, verdict.limit.saturating_sub(cost));
+        let if_kept = verdict.limit.saturating_sub(cost);
+        prop_assert!(verdict.remaining == if_kept || (may_have_faded && verdict.remaining > if_kept));
+    }
+
+    #[test]
+    fn a_reset_under_one_limit_leaves_a_key_new_under_every_limit(
+        cases in limits_of_one_shape(), traffic in traffic(),
+    ) {
+        let zones = cases.each_ref().map(Case::zone);
+        play(&cases, traffic, |stored, limit, time, _, _| {
+            let mut stored = stored.clone();
+            stored.call(limit, time, ask(Op::Reset, 0));
+            for zone in &zones {
+                let verdict = stored.foresee(zone.limit(), time, ask(Op::Peek, 0));
+                assert_eq!((verdict.remaining, verdict.reset_after), (verdict.limit, 0));
+            }
+        });
     }
 
     #[test]

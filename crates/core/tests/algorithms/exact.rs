@@ -49,7 +49,8 @@ fn play(
         let ask = event.ask(case, model.limit, model.whole_units_used());
         let step = stored.step(zone.limit(), Now::at(model.now as u64), ask).unwrap();
         let verdict = step.verdict;
-        assert_eq!(step.was_new, model.is_new());
+        // A reset does not read the usage that it forgets.
+        assert_eq!(step.was_new, ask.op == Op::Reset || model.is_new());
         match if matches!(ask.op, Op::Check | Op::Peek) {
             model.admits(ask)
         } else {

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use ratezone_core::config::{AlgorithmName, Settings};
 use ratezone_core::key::KeyKind;
+use ratezone_core::units::{DAY, SECOND};
 use ratezone_core::{Call, ErrorKind, MAX_COST, OnError, Op, Outcome, Policy, Reason};
 
 use crate::support::{parse, seeded, zone};
@@ -22,6 +23,16 @@ fn a_rate_alone_is_a_token_bucket_of_text_keys_that_fails_open() {
         (settings.max_cost, settings.dry_run, settings.on_error),
         (MAX_COST, false, OnError::Allow)
     );
+}
+
+#[test]
+fn snapshots_are_thirty_seconds_apart_unless_set() {
+    let interval = |setting: &str| {
+        parse(&format!("{setting}\nzones.api.rate = '1/s'"), &[]).unwrap().snapshot_interval
+    };
+    assert_eq!(interval(""), 30 * SECOND);
+    assert_eq!(interval("snapshot_interval = '100ms'"), SECOND / 10);
+    assert_eq!(interval("snapshot_interval = '1day'"), DAY);
 }
 
 #[test]

@@ -29,6 +29,18 @@ fn assert_last_line_refused(settings: &str, advice: &str) {
 }
 
 #[test]
+fn a_wrong_snapshot_interval_is_told_what_to_write() {
+    for (setting, advice) in [
+        ("snapshot_interval = '99ms'", "from \"100ms\" to \"1day\""),
+        ("snapshot_interval = '25h'", "from \"100ms\" to \"1day\""),
+        ("snapshot_interval = true", "30s"),
+        ("snapshot_intervall = '1s'", "\"snapshot_interval\""),
+    ] {
+        assert_refused(&format!("zones.api.rate = '1/s'\n{setting}"), "test.toml:2", advice);
+    }
+}
+
+#[test]
 fn an_unknown_word_is_offered_the_nearest_known_one() {
     for (settings, nearest) in [
         ("capcity = 5", "capacity"),
