@@ -77,9 +77,9 @@ unsafe fn allow<const TYPE: u32>(
     }
 }
 
-/// Safety: the header's rules for pointers.
+/// Safety: as for `with_arguments`.
 #[inline(always)]
-unsafe fn decide(
+unsafe fn decide<const TYPE: u32>(
     zone: *const ratezone_zone,
     key: ratezone_key,
     cost: u64,
@@ -89,7 +89,7 @@ unsafe fn decide(
 ) -> ratezone_status {
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
-        with_arguments::<ANY, _>(zone, key, cost, options, |open, key, call| {
+        with_arguments::<TYPE, _>(zone, key, cost, options, |open, key, call| {
             let out = output(decision, "decision")?;
             // Read where it lies: moving it out of its `Result` stalls the processor.
             match action(&open.zone, key, call) {
@@ -113,7 +113,9 @@ unsafe fn call(
 ) -> ratezone_status {
     // SAFETY: the caller's promise.
     unsafe {
-        decide(zone, key, cost, options, decision, |zone, key, call| zone.call(op, key, &call))
+        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
+            zone.call(op, key, &call)
+        })
     }
 }
 
@@ -164,11 +166,12 @@ pub unsafe extern "C" fn ratezone_check(
     // SAFETY: the header's rules for pointers.
     unsafe {
         if cost != 1 || !options.is_null() {
-            return call(zone, key, cost, options, decision, Op::Check);
+            call(zone, key, cost, options, decision, Op::Check)
+        } else if let Some(key) = key.as_ipv4() {
+            decide::<IPV4>(zone, key, 1, null(), decision, |zone, key, _| zone.check(key))
+        } else {
+            decide::<ANY>(zone, key, 1, null(), decision, |zone, key, _| zone.check(key))
         }
-        decide(zone, key.as_ipv4().unwrap_or(key), 1, null(), decision, |zone, key, _| {
-            zone.check(key)
-        })
     }
 }
 
@@ -254,6 +257,8 @@ pub unsafe extern "C" fn ratezone_wait(
     let timeout = (timeout != RATEZONE_FOREVER).then(|| Duration::from_nanos(timeout));
     // SAFETY: the header's rules for pointers.
     unsafe {
-        decide(zone, key, cost, options, decision, |zone, key, call| zone.wait(key, call, timeout))
+        decide::<ANY>(zone, key, cost, options, decision, |zone, key, call| {
+            zone.wait(key, call, timeout)
+        })
     }
 }
