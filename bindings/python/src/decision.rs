@@ -1,8 +1,13 @@
 //! A decision. Each field becomes a Python object only when it is read.
 
-use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyType};
+use ratezone_core::Verdict;
+
+use crate::error::raise;
 use crate::time::to_seconds;
 
 const FIELDS: [&str; 11] = [
@@ -19,9 +24,12 @@ const FIELDS: [&str; 11] = [
     "would_deny",
 ];
 
+/// A decision in a pickle: its zone, its words, `would_deny` and its numbers, with exact times.
+type Pickled<Text> = (Text, (Text, Text, Option<Text>), bool, [u64; 5]);
+
 /// The answer to a call. It is true when the request may go ahead.
-#[pyclass(module = "ratezone", frozen, eq)]
-#[derive(PartialEq)]
+#[pyclass(module = "ratezone", frozen, eq, hash)]
+#[derive(PartialEq, Hash)]
 pub(crate) struct Decision(pub ratezone::Decision);
 
 #[pymethods]
@@ -108,6 +116,32 @@ impl Decision {
         Ok(fields)
     }
 
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py>> {
+        let Verdict { limit, remaining, retry_after, reset_after, delay, .. } = self.0.verdict();
+        let words = (self.outcome(), self.reason(), self.color());
+        let numbers = [limit, remaining, retry_after, reset_after, delay];
+        let pickled: Pickled<&str> = (self.zone(), words, self.would_deny(), numbers);
+        Ok((py.get_type::<Self>().getattr("_unpickle")?, (pickled,)))
+    }
+
+    #[classmethod]
+    fn _unpickle(_class: &Bound<'_, PyType>, pickled: Pickled<String>) -> PyResult<Self> {
+        let (zone, (outcome, reason, color), would_deny, numbers) = pickled;
+        let [limit, remaining, retry_after, reset_after, delay] = numbers;
+        let verdict = Verdict {
+            outcome: outcome.parse().map_err(raise)?,
+            reason: reason.parse().map_err(raise)?,
+            color: color.map(|color| color.parse()).transpose().map_err(raise)?,
+            would_deny,
+            limit,
+            remaining,
+            retry_after,
+            reset_after,
+            delay,
+        };
+        Ok(Self(ratezone::Decision::new(verdict, kept_for_good(zone))))
+    }
+
     fn __bool__(&self) -> bool {
         self.0.allowed
     }
@@ -117,4 +151,13 @@ impl Decision {
         let fields = FIELDS.into_iter().map(field).collect::<PyResult<Vec<_>>>()?;
         Ok(format!("Decision({})", fields.join(", ")))
     }
+}
+
+/// The one lasting copy of `name`. The lock is held only with the GIL, so never across a fork.
+fn kept_for_good(name: String) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = names.get(&*name).copied().unwrap_or_else(|| name.leak());
+    names.insert(kept);
+    kept
 }

@@ -143,6 +143,11 @@ impl Zone {
         self.call(Op::Reset, key, 1, [None; 5])
     }
 
+    /// Forgets the usage of every key, and says how many there were.
+    fn clear(&self, py: Python<'_>) -> PyResult<u64> {
+        self.detached(py, ratezone::Zone::clear)
+    }
+
     /// The call named `op`, or None, with nothing done, where it would block.
     #[pyo3(signature = (op, key, cost, tier=None, rate=None, capacity=None, max_delay=None, color=None, /))]
     fn _try(

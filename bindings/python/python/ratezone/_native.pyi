@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Literal, TypeVar, final
+from typing import Any, Literal, TypeVar, final
 
 from typing_extensions import Self, disjoint_base
 
@@ -18,7 +18,6 @@ def embedded(config: Config, directory: Path | None = None) -> Limiter: ...
 
 @final
 class Decision:
-    __hash__: ClassVar[None]  # type: ignore[assignment]
     @property
     def outcome(self) -> Outcome: ...
     @property
@@ -46,6 +45,7 @@ class Decision:
     def as_dict(self) -> dict[str, Any]: ...
     def __bool__(self) -> bool: ...
     def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
 
 @final
 class Zone:

@@ -67,6 +67,10 @@ class Zones:
 
     def existing(self) -> list[Zone]:
         """Those that any process has made so far."""
+        try:
+            self._connect()
+        except ratezone.NoDaemonError:
+            return []
         return [zone for zone in map(self._find, _SETTINGS) if zone is not None]
 
     def _connect(self) -> Limiter:
