@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ratezone::{Counter, Zone};
 
-use crate::support::{Algorithm, Watchdog, cramped, sandbox, stats};
+use crate::support::{Algorithm, Watchdog, cramped, sandbox, setting, stats};
 
 #[derive(Clone, Copy, Debug)]
 enum Keys {
@@ -97,7 +97,7 @@ fn small_zones_hold_their_rated_keys_under_any_seed() {
 #[test]
 fn steady_churn_at_the_rated_load_loses_under_one_key_in_ten_million() {
     let _watchdog = Watchdog::start();
-    let insertions = std::env::var("RATEZONE_CHURN").map_or(500_000, |text| text.parse().unwrap());
+    let insertions = setting("RATEZONE_CHURN", 500_000);
     let mut lost = 0;
     for (keys, kind) in [(Keys::Text, "text"), (Keys::Addresses, "ip")] {
         // One key arrives each millisecond, as the one from 16 seconds before recovers.

@@ -1,6 +1,7 @@
 //! The zones and the Rust client, tested with real processes.
 
 mod capacity;
+mod chaos;
 mod client;
 mod crashes;
 mod damage;

@@ -6,7 +6,7 @@ mod watchdog;
 
 use std::time::{Duration, Instant};
 
-pub use process::{Child, Fate, SharedCount, fork, race};
+pub use process::{Child, Fate, SharedCount, fork, panic_text, race, shared_words};
 use ratezone::testing::Sandbox;
 use ratezone::{Config, Counter, Limiter, Transport, Zone, ZoneStats};
 pub use site::Site;
@@ -69,6 +69,12 @@ pub fn bucket(name: &str, limit: u64, size: &str) -> String {
 /// set, every key competes with every other.
 pub fn cramped(limit: u64, sets: u64) -> String {
     Algorithm::SlidingLog.zone("z", limit, &format!(", max_limit = 68, size = '{}k'", 34 * sets))
+}
+
+/// The number in the environment variable `name`, which makes a test longer or reseeds it.
+pub fn setting(name: &str, default: u64) -> u64 {
+    let number = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
+    std::env::var(name).map_or(default, number)
 }
 
 pub fn config(text: &str) -> Config {

@@ -36,6 +36,11 @@ pub enum Fate<T> {
     Stopped,
 }
 
+pub fn panic_text(panic: Box<dyn std::any::Any + Send>) -> Option<String> {
+    let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
+    text.or_else(|| panic.downcast_ref::<String>().cloned())
+}
+
 /// Runs `work` in a new process, which dies with this thread.
 pub fn fork<T: Serialize>(work: impl FnOnce() -> T) -> Child<T> {
     let result = tempfile::tempfile().unwrap();
@@ -44,10 +49,7 @@ pub fn fork<T: Serialize>(work: impl FnOnce() -> T) -> Child<T> {
         -1 => panic!("cannot fork: {}", std::io::Error::last_os_error()),
         0 => {
             let _ = set_parent_process_death_signal(Some(Signal::KILL));
-            let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-                let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
-                text.or_else(|| panic.downcast_ref::<String>().cloned())
-            });
+            let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(panic_text);
             let written = serde_json::to_writer(std::io::BufWriter::new(&result), &outcome);
             // SAFETY: it ends the process without running the parent's destructors.
             unsafe { libc::_exit(written.is_err().into()) }
@@ -89,6 +91,17 @@ impl<T: DeserializeOwned> Child<T> {
         }
     }
 
+    /// Whether it has ended, in any way. It does not wait.
+    pub fn has_ended(&mut self) -> bool {
+        self.pid.take_if(|pid| waitpid(Some(*pid), WaitOptions::NOHANG).unwrap().is_some());
+        self.pid.is_none()
+    }
+
+    /// Lets it run on unwatched, and gives its id.
+    pub fn detach(mut self) -> Pid {
+        self.pid.take().expect("it has ended already")
+    }
+
     /// Lets a stopped child finish.
     #[track_caller]
     pub fn resume(self) -> T {
@@ -106,18 +119,24 @@ impl<T> Drop for Child<T> {
     }
 }
 
+/// Zeroed words that forked children share with their parent. They take memory once touched.
+pub fn shared_words(count: usize) -> &'static [AtomicU64] {
+    let (access, flags) =
+        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+    // SAFETY: the pages are new, zeroed, aligned, and never unmapped.
+    unsafe {
+        let pages = mmap_anonymous(std::ptr::null_mut(), 8 * count, access, flags).unwrap();
+        std::slice::from_raw_parts(pages.cast(), count)
+    }
+}
+
 /// A number that forked children share with their parent.
 #[derive(Clone, Copy)]
 pub struct SharedCount(&'static AtomicU64);
 
 impl SharedCount {
     pub fn new() -> Self {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the page is new, zeroed, aligned, and never unmapped.
-        Self(unsafe {
-            let page = mmap_anonymous(std::ptr::null_mut(), 8, access, MapFlags::SHARED).unwrap();
-            AtomicU64::from_ptr(page.cast())
-        })
+        Self(&shared_words(1)[0])
     }
 
     pub fn get(self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,9 +66,16 @@ impl Site {
         ratezone_zone::publish(self.path(), config(text).as_ref(), publisher).unwrap()
     }
 
-    pub fn start_daemon(&mut self, text: &str) {
+    /// Replaces the daemon's configuration file, whole.
+    pub fn configure(&self, text: &str) {
+        let draft = self.path().join("zones.new");
+        std::fs::write(&draft, text).unwrap();
+        std::fs::rename(draft, self.path().join("zones.toml")).unwrap();
+    }
+
+    /// Starts a daemon on the configuration file, and does not wait for it.
+    pub fn spawn_daemon(&mut self, adjust: impl FnOnce(&mut Command)) -> Pid {
         let file = self.path().join("zones.toml");
-        std::fs::write(&file, text).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_test-ratezoned"));
         command.arg("--config").arg(file).arg("--runtime-dir").arg(self.path());
         if let Some(start) = self.start {
@@ -76,11 +83,29 @@ impl Site {
         }
         // SAFETY: the hook makes one system call.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let daemon = self.daemon.insert(command.stdout(Stdio::null()).spawn().unwrap());
+        adjust(command.stdout(Stdio::null()));
+        Pid::from_child(self.daemon.insert(command.spawn().unwrap()))
+    }
+
+    pub fn start_daemon(&mut self, text: &str) {
+        self.configure(text);
+        self.spawn_daemon(|_| ());
+        self.await_daemon();
+    }
+
+    pub fn await_daemon(&mut self) {
+        let daemon = self.daemon.as_mut().unwrap();
         wait_until("the daemon answers", || {
             assert_eq!(daemon.try_wait().unwrap(), None, "the daemon has exited");
             Limiter::connect(Some(self.directory.path()), Transport::Socket).is_ok()
         });
+    }
+
+    /// Sends the daemon `signal`, and waits for it to end.
+    pub fn end_daemon(&mut self, signal: Signal) -> ExitStatus {
+        let mut daemon = self.daemon.take().unwrap();
+        rustix::process::kill_process(Pid::from_child(&daemon), signal).unwrap();
+        daemon.wait().unwrap()
     }
 
     pub fn kill_daemon(&mut self) {
