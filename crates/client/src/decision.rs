@@ -89,7 +89,9 @@ pub(crate) fn degrade<'a>(
     let verdict = |(request, policy): (&Request<'_>, &Policy)| {
         Ok((policy.degrade(op, request.key, &request.call)?, !policy.settings.dry_run))
     };
-    let combined = Verdict::combine(requests.map(verdict).collect::<Result<Vec<_>>>()?);
+    let verdicts = requests.map(verdict).collect::<Result<Vec<_>>>()?;
+    let combined =
+        Verdict::combine(verdicts.iter().map(|(verdict, enforced)| (verdict, *enforced)));
     combined
         .map(|(index, verdict)| (verdict, index))
         .ok_or_else(|| ratezone_core::wrong_request_count(0))

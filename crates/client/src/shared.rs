@@ -170,17 +170,15 @@ impl Session {
         let zone =
             |request: &Request<'_>| bound(&self.zones, request.zone).expect("it was just bound");
         let mut own_limits = ArrayVec::<Option<Limit>, MAX_REQUESTS>::new();
-        for request in requests {
-            own_limits.push(zone(request).policy().own_limit(&request.call)?);
+        if requests.iter().any(|request| request.call.has_own_limit()) {
+            for request in requests {
+                own_limits.push(zone(request).policy().own_limit(&request.call)?);
+            }
         }
         let mut calls = ArrayVec::<Prepared<'_>, MAX_REQUESTS>::new();
-        for (request, own_limit) in requests.iter().zip(&own_limits) {
-            calls.push(zone(request).prepare(
-                op,
-                request.key,
-                &request.call,
-                own_limit.as_ref(),
-            )?);
+        for (index, request) in requests.iter().enumerate() {
+            let own_limit = own_limits.get(index).and_then(Option::as_ref);
+            calls.push(zone(request).prepare(op, request.key, &request.call, own_limit)?);
         }
         self.worker.transact(&calls, patience)
     }

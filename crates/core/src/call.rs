@@ -67,7 +67,13 @@ impl<'a> Call<'a> {
     /// Whether the call costs 1 and leaves the limit and the colour to the zone.
     #[inline(always)]
     pub const fn is_plain(&self) -> bool {
-        self.cost == 1 && self.tier.is_none() && self.color.is_none() && !self.has_own_limit()
+        self.cost == 1 && self.has_only_cost()
+    }
+
+    /// Whether the call leaves the limit and the colour to the zone.
+    #[inline(always)]
+    pub const fn has_only_cost(&self) -> bool {
+        self.tier.is_none() && self.color.is_none() && !self.has_own_limit()
     }
 
     /// Sets the cost.

@@ -24,6 +24,23 @@ pub enum Listing {
 }
 
 impl Listing {
+    fn code(self) -> u16 {
+        match self {
+            Self::Unlisted => 0,
+            Self::Exempt => 1,
+            Self::Block => 2,
+            Self::Tier(index) => index.saturating_add(3),
+        }
+    }
+
+    #[inline(always)]
+    fn of_code(code: u16) -> Self {
+        [Self::Unlisted, Self::Exempt, Self::Block]
+            .get(usize::from(code))
+            .copied()
+            .unwrap_or(Self::Tier(code.wrapping_sub(3)))
+    }
+
     /// This listing of something specific, inside the `wider` listing of a network around it.
     /// The specific one wins, except that a tier does not lift an exemption or a block.
     #[inline]
@@ -93,27 +110,37 @@ fn flatten(mut networks: Vec<(u128, u128, Listing)>) -> Vec<(u128, Listing)> {
 /// A zone's lists, indexed.
 pub(crate) struct Lists {
     keys: foldhash::HashMap<Identity, Listing>,
-    ipv4: RangeMap<Listing>,
-    ipv6: RangeMap<Listing>,
+    ipv4: RangeMap,
+    ipv6: RangeMap,
 }
 
 impl Lists {
     /// `None` if nothing is listed.
     pub(crate) fn new(listings: &Listings) -> Option<Box<Self>> {
+        let index = |ranges: &[(u128, Listing)]| {
+            RangeMap::new(ranges.iter().map(|(start, listing)| (*start, listing.code())))
+        };
         (*listings != Listings::default()).then(|| {
             Box::new(Self {
                 keys: listings.keys.iter().copied().collect(),
-                ipv4: RangeMap::new(listings.ipv4.iter().copied()),
-                ipv6: RangeMap::new(listings.ipv6.iter().copied()),
+                ipv4: index(&listings.ipv4),
+                ipv6: index(&listings.ipv6),
             })
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn find(&self, identity: Identity, address: Option<IpAddr>) -> Listing {
-        let network = address.map_or(Listing::Unlisted, |address| {
-            (if address.is_ipv4() { &self.ipv4 } else { &self.ipv6 }).get(bits(address))
-        });
-        self.keys.get(&identity).map_or(network, |listing| listing.within(network))
+        let network = match address {
+            None => Listing::Unlisted,
+            Some(IpAddr::V4(address)) => Listing::of_code(self.ipv4.get(address.to_bits().into())),
+            Some(IpAddr::V6(address)) => Listing::of_code(self.ipv6.get(address.to_bits())),
+        };
+        if self.keys.is_empty() { network } else { self.find_key(identity).within(network) }
+    }
+
+    #[inline(never)]
+    fn find_key(&self, identity: Identity) -> Listing {
+        self.keys.get(&identity).copied().unwrap_or_default()
     }
 }

@@ -138,6 +138,24 @@ impl Policy {
         call: &Call<'_>,
         own_limit: Option<&'a Limit>,
     ) -> Result<Plan<'a>> {
+        self.plan_with(key, call, own_limit, |_| ())
+    }
+
+    /// As [`Self::plan`]. `on_identity` runs before the lists are searched, so that the caller can
+    /// have the key's state fetched meanwhile.
+    #[inline(always)]
+    pub fn plan_with<'a>(
+        &'a self,
+        key: Key<'_>,
+        call: &Call<'_>,
+        own_limit: Option<&'a Limit>,
+        on_identity: impl FnOnce(Identity),
+    ) -> Result<Plan<'a>> {
+        if let (Some(identity), None, true) =
+            (self.short_identity(key), &self.lists, call.is_plain())
+        {
+            return Ok(Plan { identity, limit: &self.limit, listing: Listing::Unlisted });
+        }
         if call.cost > MAX_COST {
             return Err(cost_overflows(call.cost));
         }
@@ -147,7 +165,10 @@ impl Policy {
         let (identity, address) = self.identifier.identify(key)?;
         let listing = match &self.lists {
             None => Listing::Unlisted,
-            Some(lists) => lists.find(identity, address),
+            Some(lists) => {
+                on_identity(identity);
+                lists.find(identity, address)
+            }
         };
         let limit = match (own_limit, call.tier, listing) {
             (Some(limit), ..) => limit,

@@ -138,28 +138,38 @@ impl Verdict {
     ///
     /// Each item is a verdict and whether its zone is enforced. An enforced zone speaks before a
     /// dry run; then the longest wait, a degraded pass, the longest delay, and the least remaining.
-    pub fn combine(verdicts: impl IntoIterator<Item = (Self, bool)>) -> Option<(usize, Self)> {
-        let (mut would_deny, mut delay, mut color, mut best) = (false, 0, None, None);
-        for (index, (verdict, enforced)) in verdicts.into_iter().enumerate() {
+    #[inline]
+    pub fn combine<'a>(
+        verdicts: impl IntoIterator<Item = (&'a Self, bool)>,
+    ) -> Option<(usize, Self)> {
+        let mut verdicts = verdicts.into_iter().enumerate();
+        let (mut index, mut best) = verdicts.next()?;
+        let (mut would_deny, mut delay, mut color) =
+            (best.0.would_deny, best.0.delay, best.0.color.filter(|_| best.1));
+        for (position, next @ (verdict, enforced)) in verdicts {
             would_deny |= verdict.would_deny;
             delay = delay.max(verdict.delay);
             color = color.max(verdict.color.filter(|_| enforced));
-            let rank = (
-                (enforced, !verdict.allowed(), verdict.retry_after),
-                (verdict.reason == Reason::Degraded, verdict.delay, verdict.would_deny),
-                (verdict.reason != Reason::Exempt, !verdict.remaining),
-            );
-            if best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
-                best = Some((rank, index, verdict));
+            if verdict.rank(enforced) > best.0.rank(best.1) {
+                (index, best) = (position, next);
             }
         }
-        let (_, index, mut verdict) = best?;
-        verdict.would_deny = would_deny;
+        let mut verdict = Self { would_deny, ..*best.0 };
         if verdict.allowed() {
             verdict.color = color.or(verdict.color);
             verdict.delay = delay;
             verdict.outcome = if delay > 0 { Outcome::Delay } else { Outcome::Allow };
         }
         Some((index, verdict))
+    }
+
+    #[inline(always)]
+    fn rank(&self, enforced: bool) -> impl PartialOrd + use<> {
+        let class = u8::from(enforced) << 2
+            | if self.allowed() { u8::from(self.reason == Reason::Degraded) } else { 2 };
+        let detail =
+            u64::from(self.would_deny) << 63 | u64::from(self.reason != Reason::Exempt) << 62;
+        // Only a refusal has a wait, and only a pass a delay.
+        (class, self.retry_after | self.delay, detail | !self.remaining & u64::MAX >> 2)
     }
 }

@@ -54,6 +54,13 @@ impl Prepared<'_> {
     }
 }
 
+/// Why the short path gave no answer.
+enum Detour {
+    General,
+    /// The answer depends on where in its span the present is.
+    ExactTime,
+}
+
 impl Worker {
     /// Decides one call by the short path if it can, and else by the general one. `now` is from
     /// [`Worker::now`], read after the call arrived.
@@ -138,6 +145,7 @@ impl Worker {
                 verdict
             },
         )
+        .ok()
     }
 
     /// As [`Worker::call_at_once`] for a check of which only `allowed` is wanted. That spares
@@ -149,6 +157,13 @@ impl Worker {
                 Limit::Bucket(bucket) => self.allow_inline(zone, bucket, [low, high], 1),
                 limit => self.allow_under(zone, limit, low, high, 1),
             },
+            Some([low, high])
+                if call.has_only_cost()
+                    && zone.is_bare
+                    && call.cost <= zone.policy.settings.max_cost =>
+            {
+                self.allow_under(zone, zone.policy.limit(), low, high, call.cost)
+            }
             _ => self.allow_planned(zone, &{ key }, call),
         }
     }
@@ -162,7 +177,12 @@ impl Worker {
             && call.color.is_none()
             && !call.has_own_limit()
         {
-            let plan = zone.policy.plan(*key, call, None).ok()?;
+            let plan = zone
+                .policy
+                .plan_with(*key, call, None, |identity| {
+                    zone.table.prefetch_home(&zone.table.place(identity))
+                })
+                .ok()?;
             let [low, high] = plan.identity;
             return match plan.ruling(Op::Check) {
                 None => self.allow_under(zone, plan.limit, low, high, call.cost),
@@ -211,7 +231,7 @@ impl Worker {
         let now = if zone.suits_spans { self.rough_now() } else { self.now() };
         let ask = Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX);
         let place = zone.table.place(identity);
-        self.step::<false, _>(
+        match self.step::<false, _>(
             zone,
             algorithm,
             &place,
@@ -219,7 +239,29 @@ impl Worker {
             now,
             #[inline(always)]
             |lane, verdict| zone.count_check(lane, verdict.allowed()),
-        )
+        ) {
+            Ok(allowed) => Some(allowed),
+            Err(Detour::General) => None,
+            Err(Detour::ExactTime) => {
+                self.allow_exactly(zone, algorithm, identity[0], identity[1], cost)
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allow_exactly(
+        &mut self,
+        zone: &Zone,
+        algorithm: &impl Algorithm,
+        low: u64,
+        high: u64,
+        cost: u64,
+    ) -> Option<bool> {
+        let (ask, now) = (Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX), self.now());
+        let verdict =
+            self.step_fully(zone, algorithm, &zone.table.place([low, high]), &ask, &now)?;
+        Some(zone.count_check(self.kept_lane.as_ref()?.0, verdict.allowed()))
     }
 
     #[inline(never)]
@@ -232,7 +274,7 @@ impl Worker {
         now: &Now,
     ) -> Option<Verdict> {
         let now = Now { latest: now.earliest, ..*now };
-        self.step::<true, _>(zone, algorithm, place, *ask, now, |_, verdict| verdict)
+        self.step::<true, _>(zone, algorithm, place, *ask, now, |_, verdict| verdict).ok()
     }
 
     #[inline(always)]
@@ -244,32 +286,34 @@ impl Worker {
         ask: Ask,
         now: Now,
         finish: impl Fn(u16, Verdict) -> T,
-    ) -> Option<T> {
+    ) -> std::result::Result<T, Detour> {
         let table = &zone.table;
-        let (number, lane) = self.kept_lane.as_ref().filter(|_| !self.clock.is_review_due)?;
-        let (entry, holds_key) = table.candidate(place)?;
+        let (number, lane) =
+            self.kept_lane.as_ref().filter(|_| !self.clock.is_review_due).ok_or(Detour::General)?;
+        let (entry, holds_key) = table.candidate(place).ok_or(Detour::General)?;
         if entry.version.is_held() {
             give_way();
-            return None;
+            return Err(Detour::General);
         } else if !holds_key {
-            return None;
+            return Err(Detour::General);
         }
-        let step =
-            algorithm.step_with::<WAITS>(entry.head, table.records(entry.index), now, ask)?;
+        let step = algorithm
+            .step_with::<WAITS>(entry.head, table.records(entry.index), now, ask)
+            .ok_or(Detour::ExactTime)?;
         // Each way ends by itself, so that what is known on it stays known to the compiler.
         if let Some(write) = step.write {
             if lane.commit_one(*number, &Change::update(table, &entry, write)) {
                 entry.touch(&step, table);
-                return Some(finish(*number, step.verdict));
+                return Ok(finish(*number, step.verdict));
             }
         } else if entry.slot.lock.is_still(entry.version) {
             if ask.op != Op::Peek {
                 entry.touch(&step, table);
             }
-            return Some(finish(*number, step.verdict));
+            return Ok(finish(*number, step.verdict));
         }
         give_way();
-        None
+        Err(Detour::General)
     }
 }
 

@@ -10,7 +10,7 @@ use ratezone_core::algorithm::{Now, Step};
 
 use crate::lock::Word;
 use crate::memory::ways_tagged;
-use crate::table::{Blocker, EMPTY, Entry, Place, Table, Target, WAYS};
+use crate::table::{Blocker, EMPTY, Entry, Place, Slot, Table, Target, WAYS, load};
 
 /// A key stays in its first set while that has this much room, so most lookups read one set.
 /// With less it takes the emptier of the two, which keeps any set from filling.
@@ -97,6 +97,8 @@ impl Entry<'_> {
     }
 }
 
+const RECOVERED: u32 = 1;
+
 /// A slot that a new key may take, if it is still at `version`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vacancy {
@@ -113,12 +115,12 @@ impl Vacancy {
 
     /// Whether its entry has a better claim to stay than one with `mark` that is being moved in.
     pub(crate) fn outranks(&self, mark: Mark) -> bool {
-        self.loses_state() && (self.rank - 2) >> 30 > mark.standing().into()
+        self.loses_state() && (self.rank - RECOVERED - 1) >> 30 > mark.standing().into()
     }
 
     /// Whether taking it forgets usage.
     pub(crate) fn loses_state(&self) -> bool {
-        self.rank > 1
+        self.rank > RECOVERED
     }
 }
 
@@ -133,30 +135,36 @@ pub(crate) struct Search<'a, F> {
 }
 
 impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
-    /// The best slot, or one of the locks in the way if every slot is held.
+    /// The best slot, or else a lock that is in the way or has just moved.
     pub(crate) fn run(&self) -> Result<Vacancy, Blocker<'a>> {
         let sets = [self.table.first_set(&self.place), self.table.second_set(&self.place)];
         if let Some(vacancy) = self.in_roomy_set(sets) {
             return Ok(vacancy);
         }
         let (first_room, first) = self.scan(sets[0], SPARE);
-        let best = match first {
-            Some(vacancy) if first_room >= SPARE => Some(vacancy),
+        let best = match first_room {
+            SPARE.. => first,
             _ => match self.scan(sets[1], first_room + 1) {
                 (room, second) if room > first_room => second,
-                (_, second) if first_room == 0 => {
-                    first.into_iter().chain(second).min_by_key(|v| v.rank)
-                }
+                (_, second) if first_room == 0 => first.into_iter().chain(second).min(),
                 _ => first,
             },
         };
-        best.ok_or_else(|| {
-            let entries = sets.into_iter().flat_map(|set| (0..WAYS).map(move |way| (set, way)));
-            let mut entries = entries.map(|(set, way)| self.table.entry(set, way));
-            let held = entries.find(|entry| entry.version.is_held());
-            let entry = held.unwrap_or_else(|| self.table.entry(sets[0], 0));
-            self.table.blocker(Target::Slot(entry.index), entry.version)
-        })
+        if let Some((rank, index)) = best {
+            // The scan read no versions. If the slot has been used since, it may be the best no more.
+            let class =
+                |rank: u32| (rank.min(RECOVERED + 1), rank.saturating_sub(RECOVERED + 1) >> 30);
+            let vacancy = self.consider(index).filter(|vacancy| class(vacancy.rank) <= class(rank));
+            return vacancy.ok_or_else(|| {
+                self.table.blocker(Target::Slot(index), self.table.entry_at(index).version)
+            });
+        }
+        let entries = sets.into_iter().flat_map(|set| (0..WAYS).map(move |way| (set, way)));
+        let mut entries = entries.map(|(set, way)| self.table.entry(set, way));
+        let entry = entries
+            .find(|entry| entry.version.is_held())
+            .unwrap_or_else(|| self.table.entry(sets[0], 0));
+        Err(self.table.blocker(Target::Slot(entry.index), entry.version))
     }
 
     /// An empty slot, by the tags alone, while the zone is still filling.
@@ -181,37 +189,66 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
             !0,
         ];
         let ways = wishes.into_iter().map(|wish| wish & ways).find(|&ways| ways != 0)?;
-        self.consider(set, ways.trailing_zeros() as usize, Mark(0)).filter(Vacancy::is_empty)
+        self.consider(set * WAYS + ways.trailing_zeros() as usize).filter(Vacancy::is_empty)
     }
 
-    /// Counts the set's empty and recovered slots, up to `enough`, and finds the best seen.
-    fn scan(&self, set: usize, enough: u32) -> (u32, Option<Vacancy>) {
-        let (mut room, mut best) = (0, None::<Vacancy>);
-        let (home, now) = (self.table.home(&self.place) % WAYS, Mark(0).used_in(self.table));
-        for way in (home..WAYS).chain(0..home) {
-            let Some(vacancy) = self.consider(set, way, now) else { continue };
-            if best.is_none_or(|best| vacancy.rank < best.rank) {
-                best = Some(vacancy);
-            }
-            room += u32::from(!vacancy.loses_state());
-            if room == enough {
-                break;
-            }
+    /// Counts the set's empty and recovered slots, up to `enough`, and gives the rank and index of the best seen.
+    fn scan(&self, set: usize, enough: u32) -> (u32, Option<(u32, usize)>) {
+        // A loop for each shape: in a full zone this is most of the cost of a new key.
+        match self.shape {
+            Shape::Bucket | Shape::Srtcm => self.scan_as(&Shape::Bucket, set, enough),
+            shape => self.scan_as(shape, set, enough),
         }
-        (room, best)
     }
 
     #[inline(always)]
-    fn consider(&self, set: usize, way: usize, now: Mark) -> Option<Vacancy> {
-        let entry = self.table.entry(set, way);
-        let rank = if self.table.sets[set].tags[way].load(Relaxed) == EMPTY {
+    fn scan_as(&self, shape: &Shape, set: usize, enough: u32) -> (u32, Option<(u32, usize)>) {
+        let (slots, empty) =
+            (&self.table.slots[set * WAYS..][..WAYS], ways_tagged(&self.table.sets[set], EMPTY));
+        let (mut room, mut best, age) = (0, (u32::MAX, None), Mark(0).used_in(self.table));
+        let mut way = self.table.home(&self.place) % WAYS;
+        for _ in 0..WAYS {
+            let rank = self.rank(shape, &slots[way], empty & 1 << way != 0, age);
+            if (rank < best.0 || rank <= RECOVERED)
+                && self.is_usable(set * WAYS + way, slots[way].lock.read())
+            {
+                best = best.min((rank, Some(set * WAYS + way)));
+                room += u32::from(rank <= RECOVERED);
+                if room == enough {
+                    break;
+                }
+            }
+            way = if way + 1 == WAYS { 0 } else { way + 1 };
+        }
+        (room, best.1.map(|index| (best.0, index)))
+    }
+
+    #[inline(always)]
+    fn rank(&self, shape: &Shape, slot: &Slot, is_empty: bool, age: Mark) -> u32 {
+        if is_empty {
             0
-        } else if self.shape.has_recovered(entry.head, self.now) {
-            1
+        } else if shape.has_recovered(load(&slot.head), self.now) {
+            RECOVERED
         } else {
-            2 + entry.mark().rank(now)
-        };
-        let usable = !entry.version.is_held() && !(self.is_taken)(entry.index);
-        usable.then_some(Vacancy { index: entry.index, version: entry.version, rank })
+            RECOVERED + 1 + Mark(slot.mark.load(Relaxed)).rank(age)
+        }
+    }
+
+    #[inline(always)]
+    fn is_usable(&self, index: usize, version: Word) -> bool {
+        !version.is_held() && !(self.is_taken)(index)
+    }
+
+    /// The slot as a vacancy, ranked after its version is read.
+    fn consider(&self, index: usize) -> Option<Vacancy> {
+        let slot = &self.table.slots[index];
+        let version = slot.lock.read();
+        let rank = self.rank(
+            self.shape,
+            slot,
+            self.table.tag_at(index) == EMPTY,
+            Mark(0).used_in(self.table),
+        );
+        self.is_usable(index, version).then_some(Vacancy { index, version, rank })
     }
 }

@@ -6,7 +6,7 @@ use ratezone_core::algorithm::{Head, Log, Record, Records, Write};
 use ratezone_core::key::Identity;
 use ratezone_core::{Shape, Verdict};
 
-use crate::table::{Lookup, Table, Target, load};
+use crate::table::{Blocker, Lookup, Table, Target, load};
 use crate::{Prepared, Worker};
 
 /// A slot's committed state.
@@ -74,8 +74,15 @@ impl Worker {
         zone.tables().find_map(|table| {
             let index = match table.find(place) {
                 Lookup::Found(entry) => entry.index,
-                Lookup::Blocked(crate::table::Blocker { target: Target::Slot(index), .. }) => index,
-                _ => return None,
+                Lookup::Blocked(Blocker { target: Target::Slot(index), .. }) => index,
+                // The key may be on its way in, with no tag yet.
+                Lookup::Blocked(gate) => self
+                    .store
+                    .control
+                    .lanes
+                    .get(usize::from(gate.word.lane()))?
+                    .slot_for(table, place.identity)?,
+                Lookup::Absent(_) => return None,
             };
             let (from, to) = (table.records_per_slot, zone.table.records_per_slot);
             let (step, is_whole) = self.glance(table, index, |state| {

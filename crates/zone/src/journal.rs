@@ -335,6 +335,22 @@ impl Lane {
             .map(|change| Glimpse { phase, change })
     }
 
+    /// The slot of `table` that the journal, as far as can be told, gives to `identity`.
+    pub(crate) fn slot_for(&self, table: &Table, identity: Identity) -> Option<usize> {
+        let intents = self
+            .intents(self.phase.load(Acquire))
+            .iter()
+            .filter(|intent| intent.table_id() == table.id);
+        intents.map(|intent| intent.read(table)).find_map(|change| {
+            match (change.target, change.tenant?) {
+                (Target::Slot(index), tenant) if tenant.identity == identity => {
+                    change.slot.and(Some(index))
+                }
+                _ => None,
+            }
+        })
+    }
+
     /// Whether the lock of `blocker` names this lane though no transaction of the lane took it.
     pub(crate) fn disowns(&self, blocker: &Blocker<'_>) -> bool {
         let phase = self.phase.load(Acquire);

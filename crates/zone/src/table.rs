@@ -316,6 +316,9 @@ impl Table {
         let holds_key = |index: usize| load(&self.slots[index].identity) == place.identity;
         if !(self.is_cached && holds_key(index)) {
             memory::prefetch(&self.slots, index & !1, 2);
+            if self.records_per_slot == 1 {
+                memory::prefetch(&self.records, index, 1);
+            }
             let mut set = self.first_set(place);
             let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
             if ways == 0 {

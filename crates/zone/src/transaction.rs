@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use ratezone_core::algorithm::{Head, Now, Record, Step};
-use ratezone_core::{Counter, Error, MAX_COST, MAX_REQUESTS, Op, Result, Verdict};
+use ratezone_core::algorithm::{Ask, Head, Now, Step};
+use ratezone_core::{Counter, Error, MAX_COST, MAX_REQUESTS, Op, Reason, Result, Verdict};
 
 use crate::control::SHARED_LANE;
 use crate::evict::{Mark, Search};
@@ -41,24 +41,26 @@ pub(crate) enum Setback<'a> {
 
 /// One key of a transaction.
 struct Item<'a> {
-    call: Prepared<'a>,
-    /// The index of the first request on this key.
+    call: &'a Prepared<'a>,
+    /// The arguments of all requests on this key, together.
+    ask: Ask,
+    /// The index of the first of them.
     index: usize,
-    /// The verdict of a list, or of a lock that will not move. Stored state has no more say.
-    ruling: Option<Verdict>,
+    /// Whether a list, or a lock that will not move, has given the verdict. State has no more say.
+    is_ruled: bool,
     /// The entry, or else the version of the gate to insert it through.
     found: std::result::Result<Entry<'a>, Word>,
-    step: Option<Step>,
+    step: Step,
 }
 
 impl Item<'_> {
-    fn verdict(&self) -> Verdict {
-        let verdict = self.ruling.or(self.step.map(|step| step.verdict));
-        self.call.zone.policy.enforce(verdict.unwrap_or_else(|| self.degraded()))
+    fn rule(&mut self, verdict: Verdict) {
+        (self.is_ruled, self.step.verdict, self.step.write) = (true, verdict, None);
     }
 
-    fn degraded(&self) -> Verdict {
-        self.call.zone.policy.degraded(self.call.plan.limit)
+    #[cold]
+    fn degrade(&mut self) {
+        self.rule(self.call.zone.policy.degraded(self.call.plan.limit));
     }
 
     /// Whether the entry, or its absence, is still as it was read.
@@ -78,24 +80,38 @@ impl Item<'_> {
 type Items<'a> = ArrayVec<Item<'a>, MAX_REQUESTS>;
 
 /// Requests on one key become one, with their costs added.
-fn gather<'a>(calls: &[Prepared<'a>], items: &mut Items<'a>) -> Result<()> {
+#[inline(always)]
+fn gather<'a>(calls: &'a [Prepared<'a>], items: &mut Items<'a>) -> Result<()> {
     if !(1..=MAX_REQUESTS).contains(&calls.len()) {
         return Err(ratezone_core::wrong_request_count(calls.len()));
     }
-    for (index, &call) in calls.iter().enumerate() {
+    for (index, call) in calls.iter().enumerate() {
+        call.zone.table.prefetch_home(&call.place);
         let ruling = call.plan.ruling(call.ask.op);
         let same_key = |item: &&mut Item<'a>| {
-            item.call.place.identity == call.place.identity
-                && std::ptr::eq(item.call.zone, call.zone)
-                && (item.ruling, ruling) == (None, None)
+            std::ptr::eq(item.call.zone, call.zone)
+                && item.call.place.identity == call.place.identity
+                && !item.is_ruled
+                && ruling.is_none()
         };
         match items.iter_mut().find(same_key) {
-            None => items.push(Item { call, index, ruling, found: Err(Word(0)), step: None }),
-            Some(Item { call: first, .. }) if first.plan.limit == call.plan.limit => {
-                first.ask.cost = first.ask.cost.saturating_add(call.ask.cost).min(MAX_COST);
-                first.ask.max_delay = first.ask.max_delay.min(call.ask.max_delay);
-                first.ask.color = first.ask.color.max(call.ask.color);
-                first.ask.oversized |= call.ask.oversized;
+            None => {
+                let verdict = ruling.unwrap_or(Verdict::allow(Reason::WithinLimit, 0));
+                let step = Step { verdict, write: None, was_new: false, spent: false };
+                items.push(Item {
+                    call,
+                    ask: call.ask,
+                    index,
+                    is_ruled: ruling.is_some(),
+                    found: Err(Word(0)),
+                    step,
+                });
+            }
+            Some(Item { call: first, ask, .. }) if first.plan.limit == call.plan.limit => {
+                ask.cost = ask.cost.saturating_add(call.ask.cost).min(MAX_COST);
+                ask.max_delay = ask.max_delay.min(call.ask.max_delay);
+                ask.color = ask.color.max(call.ask.color);
+                ask.oversized |= call.ask.oversized;
             }
             Some(_) => {
                 return Err(Error::argument(format!(
@@ -121,20 +137,19 @@ impl Worker {
         let progress = self.with_lane(|worker, lane| worker.persist(&mut items, lane, patience));
         Ok(progress.unwrap_or_else(|| match self.pause_for_lane(patience) {
             Some(pause) => Progress::Wait(pause),
-            None => conclude(&items, SHARED_LANE),
+            None => give_up(&mut items, SHARED_LANE),
         }))
     }
 
     fn persist(&mut self, items: &mut Items<'_>, lane: u16, patience: &mut Patience) -> Progress {
         if self.view.forced_degraded {
-            return conclude(items, lane);
+            return give_up(items, lane);
         }
         let mut conflicts = 0;
         loop {
             let Err((index, setback)) = self.attempt(items, lane) else {
                 return conclude(items, lane);
             };
-            items.iter_mut().for_each(|item| item.step = None);
             let item = &mut items[index];
             match setback {
                 Setback::Conflict if self.clock.is_review_due => return Progress::Outdated,
@@ -146,16 +161,16 @@ impl Worker {
                     return Progress::Outdated;
                 }
                 // This process cannot map the table that has replaced the sealed one.
-                Setback::Sealed => item.ruling = Some(item.degraded()),
+                Setback::Sealed => item.degrade(),
                 Setback::Blocked(blocker) if blocker.moves_soon() => {}
                 Setback::Blocked(blocker) => {
-                    item.ruling = self.decide_by_reading(&item.call);
-                    if item.ruling.is_none() {
-                        match self.face(&blocker, patience) {
+                    match self.decide_by_reading(&Prepared { ask: item.ask, ..*item.call }) {
+                        Some(verdict) => item.rule(verdict),
+                        None => match self.face(&blocker, patience) {
                             Obstacle::Gone => {}
                             Obstacle::Wait(pause) => return Progress::Wait(pause),
-                            Obstacle::Stalled => item.ruling = Some(item.degraded()),
-                        }
+                            Obstacle::Stalled => item.degrade(),
+                        },
                     }
                 }
             }
@@ -168,9 +183,9 @@ impl Worker {
         items: &mut Items<'a>,
         lane: u16,
     ) -> std::result::Result<(), (usize, Setback<'a>)> {
-        let open = |(_, item): &(usize, &mut Item<'a>)| item.ruling.is_none();
+        let open = |(_, item): &(usize, &mut Item<'a>)| !item.is_ruled;
         for (index, item) in items.iter_mut().enumerate().filter(open) {
-            let Prepared { zone, ref place, .. } = item.call;
+            let Prepared { zone, place, .. } = item.call;
             if let Some(previous) = &zone.previous {
                 self.bring_over(zone, previous, place, lane).map_err(|setback| (index, setback))?;
             }
@@ -189,35 +204,31 @@ impl Worker {
         }
         let mut passes = true;
         for item in items.iter_mut() {
-            let Prepared { zone, plan, ask, .. } = item.call;
-            if item.ruling.is_none() {
-                let entry = item.found.ok();
-                let records = |at| {
-                    entry.map_or(Record::default(), |entry| zone.table.records(entry.index)(at))
-                };
-                item.step = plan.limit.step(
-                    entry.map_or(Head::default(), |entry| entry.head),
-                    records,
-                    now,
-                    ask,
-                );
+            if !item.is_ruled {
+                let (table, limit) = (&item.call.zone.table, item.call.plan.limit);
+                // A new key's head is zero, so what is in the records does not count.
+                let (head, slot) =
+                    item.found.map_or((Head::default(), 0), |entry| (entry.head, entry.index));
+                let now = Now { latest: now.earliest, ..now };
+                match limit.step(head, table.records(slot), now, item.ask) {
+                    Some(step) => item.step = step,
+                    None => item.degrade(),
+                }
             }
-            passes &= item.verdict().allowed();
+            passes &= item.step.verdict.allowed() || item.is_dry_run();
         }
         for (index, item) in items.iter().enumerate() {
-            let is_written = passes && item.step.is_some_and(|step| step.write.is_some());
-            if item.step.is_some() && !is_written && !item.is_unchanged() {
+            let is_written = passes && item.step.write.is_some();
+            if !item.is_ruled && !is_written && !item.is_unchanged() {
                 return Err((index, Setback::Conflict));
             }
         }
         if passes {
             self.write(items, lane, now)?;
         }
-        for item in items.iter().filter(|item| item.call.ask.op != Op::Peek) {
-            if let (Ok(entry), Some(step)) = (&item.found, &item.step)
-                && (passes || !step.verdict.allowed())
-            {
-                entry.touch(step, &item.call.zone.table);
+        for item in items.iter().filter(|item| !item.is_ruled && item.ask.op != Op::Peek) {
+            if let (Ok(entry), true) = (&item.found, passes || !item.step.verdict.allowed()) {
+                entry.touch(&item.step, &item.call.zone.table);
             }
         }
         Ok(())
@@ -232,7 +243,7 @@ impl Worker {
         let mut changes = ArrayVec::<Change<'a>, MAX_CHANGES>::new();
         let mut evictions = 0u32;
         for (index, item) in items.iter().enumerate() {
-            let Some(step @ Step { write: Some(write), .. }) = &item.step else { continue };
+            let step @ Step { write: Some(write), .. } = &item.step else { continue };
             let (zone, place) = (item.call.zone, &item.call.place);
             let table = &zone.table;
             let gate = match item.found {
@@ -288,18 +299,21 @@ impl Worker {
     }
 }
 
+#[cold]
+fn give_up(items: &mut Items<'_>, lane: u16) -> Progress {
+    items.iter_mut().filter(|item| !item.is_ruled).for_each(Item::degrade);
+    conclude(items, lane)
+}
+
 /// Counts the call and gives its verdict. A refused call counts only in the zones that refused it.
-fn conclude(items: &Items<'_>, lane: u16) -> Progress {
-    let verdicts = items.iter().map(|item| (item.verdict(), !item.is_dry_run()));
-    let (index, verdict) = match &items[..] {
-        [only] => (0, only.verdict()),
-        _ => Verdict::combine(verdicts).expect("gather refuses an empty call"),
-    };
-    for item in items {
-        let own = item.verdict();
-        if verdict.allowed() || !own.allowed() {
-            item.call.zone.count_call(lane, item.call.ask.op, &own);
-        }
+fn conclude(items: &mut Items<'_>, lane: u16) -> Progress {
+    for item in items.iter_mut().filter(|item| item.is_dry_run()) {
+        item.step.verdict = item.call.zone.policy.enforce(item.step.verdict);
+    }
+    let verdicts = items.iter().map(|item| (&item.step.verdict, !item.is_dry_run()));
+    let (index, verdict) = Verdict::combine(verdicts).expect("gather refuses an empty call");
+    for item in items.iter().filter(|item| verdict.allowed() || !item.step.verdict.allowed()) {
+        item.call.zone.count_call(lane, item.ask.op, &item.step.verdict);
     }
     Progress::Done(verdict, items[index].index)
 }

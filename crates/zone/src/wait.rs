@@ -66,10 +66,11 @@ impl Blocker<'_> {
 
     /// Whether the lock moves within the few microseconds that a running holder needs.
     pub(crate) fn moves_soon(&self) -> bool {
-        (0..8).any(|round| {
-            back_off(round);
-            self.has_moved()
-        })
+        !self.word.is_held()
+            || (0..8).any(|round| {
+                back_off(round);
+                self.has_moved()
+            })
     }
 
     /// Frees a lock that no journal accounts for, which only damage to the file can leave.

@@ -89,7 +89,7 @@ impl Identifier {
         }
     }
 
-    /// The identity of the keys that take a few instructions: short text, and IPv4 addresses.
+    /// The identity of the keys that take a few instructions: short text, and most addresses.
     #[inline(always)]
     pub fn short_identity(&self, key: Key<'_>) -> Option<Identity> {
         match (key, self.sole_kind) {
@@ -97,6 +97,11 @@ impl Identifier {
                 Some(inline(text, 0))
             }
             (Key::Ip(IpAddr::V4(address)), Some(KeyKind::Ip)) => Some(self.ipv4(address)),
+            (Key::Ip(IpAddr::V6(address)), Some(KeyKind::Ip))
+                if address.to_ipv4_mapped().is_none() =>
+            {
+                self.short_ipv6(address)
+            }
             _ => None,
         }
     }
@@ -165,15 +170,18 @@ impl Identifier {
         [(address.to_bits() & self.ipv4_mask).into(), IPV4_FORM << 56]
     }
 
+    #[inline(always)]
+    fn short_ipv6(&self, address: Ipv6Addr) -> Option<Identity> {
+        let bits = address.to_bits() & self.ipv6_mask;
+        (bits as u8 == 0).then_some([(bits >> 8) as u64, (bits >> 72) as u64 | IPV6_FORM << 56])
+    }
+
     fn address(&self, address: IpAddr) -> Identity {
-        match address {
-            IpAddr::V4(address) => self.ipv4(address),
-            IpAddr::V6(address) => match address.to_bits() & self.ipv6_mask {
-                bits if bits as u8 == 0 => {
-                    [(bits >> 8) as u64, (bits >> 72) as u64 | IPV6_FORM << 56]
-                }
-                bits => digest(self.hasher(IPV6_FORM).hash(&bits.to_be_bytes())),
-            },
+        match self.network(address) {
+            IpAddr::V4(network) => self.ipv4(network),
+            IpAddr::V6(network) => self
+                .short_ipv6(network)
+                .unwrap_or_else(|| digest(self.hasher(IPV6_FORM).hash(&network.octets()))),
         }
     }
 
