@@ -66,7 +66,14 @@ unsafe fn allow<const TYPE: u32>(
                     options,
                     #[inline(always)]
                     // As wide as a failure, so that the result is two registers and not packed bits.
-                    |open, key, call| Ok(u32::from(open.zone.allow_with(key, call)?)),
+                    |open, key, call| {
+                        let at_once =
+                            if TYPE == ANY { None } else { open.zone.allow_inlined::<TYPE>(key) };
+                        Ok(u32::from(match at_once {
+                            Some(allowed) => allowed,
+                            None => open.zone.allow_with(key, call)?,
+                        }))
+                    },
                 )
             },
         );

@@ -185,19 +185,23 @@ impl Zone {
 
     #[inline(never)]
     fn allow_text(&self, text: &[u8]) -> Option<bool> {
-        shared::at_once(
-            self,
-            #[inline(always)]
-            move |worker, zone| worker.allow_at_once(zone, Key::Text(text), &PLAIN),
-        )
+        self.allow_inlined::<{ u32::MAX }>(Key::Text(text))
     }
 
     #[inline(never)]
     fn allow_ipv4(&self, address: Ipv4Addr) -> Option<bool> {
+        self.allow_inlined::<{ u32::MAX - 1 }>(address.into())
+    }
+
+    /// The short path of [`Zone::allow`], for a binding to have inside its own entry point. Each
+    /// place that calls it needs a `SITE` of its own, or the compiler keeps one copy for all.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn allow_inlined<const SITE: u32>(&self, key: Key<'_>) -> Option<bool> {
         shared::at_once(
             self,
             #[inline(always)]
-            move |worker, zone| worker.allow_at_once(zone, address.into(), &PLAIN),
+            move |worker, zone| worker.allow_at_once(zone, key, &PLAIN),
         )
     }
 

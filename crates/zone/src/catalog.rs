@@ -92,3 +92,31 @@ impl Catalog {
         self.boot_id.as_deref().zip(boot_id).is_some_and(|(then, now)| then != now)
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use ratezone_core::config::Config;
+
+    use super::*;
+
+    /// Workers and daemons of different releases share a directory during an upgrade.
+    #[test]
+    fn a_change_to_the_catalog_needs_a_new_layout_version() {
+        let text = r#"
+            zones.a = { rate = "5/m", key = ["ip", "text"], block = ["10.0.0.0/8"], tiers.pro = { rate = "1/s" } }
+            zones.b = { algorithm = "sliding-log", rate = "5/day", exempt = ["ann"], on_error = "deny" }
+        "#;
+        let config = Config::parse("test", text, &|_| unreachable!("it names no file")).unwrap();
+        let zones = config.zones.iter().map(|zone| Listing {
+            definition: zone.define([1, 2]).unwrap(),
+            digest_secret: [1, 2],
+            origin: Origin::Embedded,
+            table: TableFile { id: 1, geometry: Geometry::of(&zone.settings).unwrap() },
+            previous: None,
+            counters_at: 4096,
+        });
+        let catalog = Catalog { zones: zones.collect(), ..Catalog::default() };
+        assert_eq!(Catalog::decode(&catalog.encode()).as_ref(), Some(&catalog));
+        assert_eq!((crate::LAYOUT_VERSION, crc32fast::hash(&catalog.encode())), (1, 2985042952));
+    }
+}

@@ -92,7 +92,9 @@ pub fn create(path: &Path) -> Result<()> {
 pub fn unreachable(directory: &Path, file: &str, error: io::Error) -> Error {
     let place = directory.display();
     match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Error::new(
+        io::ErrorKind::NotFound
+        | io::ErrorKind::ConnectionRefused
+        | io::ErrorKind::ConnectionReset => Error::new(
             ErrorKind::NoDaemon,
             format!(
                 "no daemon is running in {place}; start ratezoned, or set RATEZONE_DIR to its runtime directory"
@@ -100,7 +102,9 @@ pub fn unreachable(directory: &Path, file: &str, error: io::Error) -> Error {
         ),
         io::ErrorKind::PermissionDenied => Error::new(
             ErrorKind::PermissionDenied,
-            format!("permission denied for {place}/{file}; run as its owner, or join its group"),
+            format!(
+                "permission denied for {place}/{file}; run as its owner, or join its group (a daemon with --socket-only opens only its socket to that)"
+            ),
         ),
         _ => Error::io(format_args!("{place}/{file}"), error),
     }

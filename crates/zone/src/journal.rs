@@ -240,13 +240,12 @@ impl Lane {
         phase
     }
 
-    /// Gives up the lane, which must hold no lock.
-    pub(crate) fn leave(&self) {
+    /// Shows activity, with no change made.
+    pub(crate) fn stir(&self) {
         self.begin(0, 0);
-        self.owner.store(0, Release);
     }
 
-    /// A number that changes with every transaction, and whenever the lane is left.
+    /// A number that changes with every transaction.
     pub(crate) fn activity(&self) -> u64 {
         self.phase.load(Relaxed) / SEQUENCE
     }

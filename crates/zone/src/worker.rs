@@ -104,6 +104,8 @@ impl Worker {
         let lane = kept.or_else(|| self.find_lane(BORROWED_LANES))?;
         let result = action(self, lane);
         if kept.is_none() {
+            // Threads that wait for a lane then see that it has changed hands.
+            self.lane(lane).stir();
             self.leave_lane(lane);
         }
         Some(result)
@@ -151,7 +153,7 @@ impl Worker {
     }
 
     pub(crate) fn leave_lane(&self, number: u16) {
-        self.lane(number).leave();
+        self.lane(number).owner.store(0, Release);
     }
 }
 

@@ -26,7 +26,7 @@ const REFUSED: u8 = 1;
 #[command(
     name = "ratectl",
     version,
-    after_help = "Exit status: 0 success or allowed, 1 refused, 2 error."
+    after_help = "Exit status: 0 success or allowed, 1 refused or unhealthy, 2 error."
 )]
 pub(crate) struct Arguments {
     #[command(subcommand)]

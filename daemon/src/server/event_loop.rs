@@ -17,7 +17,7 @@ use signal_hook_mio::v1_0::Signals;
 use super::clients::{ClientId, Clients};
 use super::connection::{Buffers, Turn};
 use super::engine::Engine;
-use super::steward::{Order, Steward};
+use super::steward::Steward;
 use super::tasks::Tasks;
 use super::{Arguments, log, peer};
 
@@ -46,7 +46,7 @@ pub(super) struct EventLoop {
     engine: Engine,
     buffers: Buffers,
     clients: Clients,
-    tasks: Tasks,
+    pub tasks: Tasks,
     admin_group: Option<u32>,
     due: BinaryHeap<Reverse<(Instant, Appointment)>>,
     /// An accept is in `due`, and events must not add more.
@@ -94,11 +94,6 @@ impl EventLoop {
         })
     }
 
-    /// Where to send the steward orders.
-    pub(super) fn orders(&self) -> crossbeam_channel::Sender<Order> {
-        self.tasks.orders.clone()
-    }
-
     /// Serves until SIGINT or SIGTERM.
     pub(super) fn run(&mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(1024);
@@ -140,7 +135,7 @@ impl EventLoop {
     fn take_signals(&mut self) -> bool {
         let signals: Vec<_> = self.signals.pending().collect();
         if signals.contains(&SIGHUP) {
-            let _ = self.tasks.orders.send(Order::Reload(Box::new(drop)));
+            self.tasks.reloader()();
         }
         signals.iter().any(|&signal| signal != SIGHUP)
     }
@@ -193,6 +188,9 @@ impl EventLoop {
     }
 
     fn deliver_replies(&mut self) {
+        if self.engine.worker.is_outdated() {
+            self.engine.follow_catalog();
+        }
         // Serving a client may queue its next reply, which wakes the loop again.
         for (id, reply) in self.tasks.replies.try_iter().collect::<Vec<_>>() {
             if let Some(client) = self.clients.get(id) {

@@ -118,7 +118,7 @@ fn serve(arguments: &Arguments) -> Result<()> {
     let steward = Steward::start(arguments, &directory, config, claim.lease.clone())?;
     let welcome = welcome::text(arguments, &directory, &steward);
     let mut event_loop = EventLoop::new(arguments, claim.listen(activated)?, signals, steward)?;
-    let watching = watcher.map_or(Ok(()), |watcher| watcher?.start(event_loop.orders()));
+    let watching = watcher.map_or(Ok(()), |watcher| watcher?.start(event_loop.tasks.reloader()));
     watching.map_err(|error| Error::io("cannot watch the configuration", error))?;
     let _ = std::io::stdout().write_all(welcome.as_bytes());
     log::notify(&[NotifyState::Ready]);

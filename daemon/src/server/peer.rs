@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use nix::sys::socket::{getsockopt, sockopt};
 use ratezone::{Error, Result};
 
 /// The id of a group given by name or number.
@@ -15,12 +16,11 @@ pub(super) fn group_id(name: &str) -> Result<u32> {
 
 /// Whether the peer is root, the daemon's user, or in `admin_group`.
 pub(super) fn is_administrator(socket: &impl AsFd, admin_group: Option<u32>) -> bool {
-    let Ok(peer) = rustix::net::sockopt::socket_peercred(socket) else { return false };
-    let is_member = |group| {
-        peer.gid.as_raw() == group || other_groups(socket).is_ok_and(|all| all.contains(&group))
-    };
-    peer.uid.is_root()
-        || peer.uid == rustix::process::geteuid()
+    // Not rustix's call, which cannot hold the PID 0 of a peer in another PID namespace.
+    let Ok(peer) = getsockopt(socket, sockopt::PeerCredentials) else { return false };
+    let is_member =
+        |group| peer.gid() == group || other_groups(socket).is_ok_and(|all| all.contains(&group));
+    [0, rustix::process::geteuid().as_raw()].contains(&peer.uid())
         || admin_group.is_some_and(is_member)
 }
 

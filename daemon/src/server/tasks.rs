@@ -35,7 +35,7 @@ type Pass = Box<dyn FnOnce(&Arc<ratezone_zone::Store>) + Send>;
 
 pub(super) struct Tasks {
     pub replies: Receiver<(ClientId, Reply)>,
-    pub orders: Sender<Order>,
+    orders: Sender<Order>,
     courier: Courier,
     /// Passes over whole tables have their own thread, so that a long snapshot does not delay them.
     passes: Sender<Pass>,
@@ -85,6 +85,16 @@ impl Tasks {
         };
         if !is_sent {
             self.courier.deliver(client, Err(failed_thread()));
+        }
+    }
+
+    /// Orders a reload that no client waits for. The event loop is still woken at its end, so that
+    /// it lets go of tables that have been replaced.
+    pub(super) fn reloader(&self) -> impl Fn() + Send + use<> {
+        let (orders, waker) = (self.orders.clone(), self.courier.1.clone());
+        move || {
+            let waker = waker.clone();
+            let _ = orders.send(Order::Reload(Box::new(move |_| drop(waker.wake()))));
         }
     }
 

@@ -10,11 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crossbeam_channel::Sender;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::log;
-use super::steward::Order;
 
 pub(super) struct Watcher {
     path: PathBuf,
@@ -44,16 +42,14 @@ impl Watcher {
         Ok((target, std::mem::replace(&mut self.inode, inode) != inode))
     }
 
-    pub(super) fn start(mut self, orders: Sender<Order>) -> io::Result<()> {
+    pub(super) fn start(mut self, reload: impl Fn() + Send + 'static) -> io::Result<()> {
         let inotify = self.inotify.try_clone()?;
         let watch = move || {
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut events = inotify::Reader::new(inotify, &mut buffer);
             loop {
                 match events.next() {
-                    Ok(event) if self.has_changed(&event) => {
-                        drop(orders.send(Order::Reload(Box::new(drop))))
-                    }
+                    Ok(event) if self.has_changed(&event) => reload(),
                     Ok(_) | Err(rustix::io::Errno::INTR) => {}
                     Err(error) => {
                         return log::error(format_args!(

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use arrayvec::ArrayVec;
 use ratezone::{Call, Key, Request, Zone};
 
 use crate::measure::{self, GENEROUS, fill, medians, size_for, text_keys, time_calls, zones};
@@ -12,6 +13,7 @@ pub fn run() {
     println!("\nFeatures: ns a call, against the plain call in the same run\n");
     println!("| Feature | Keys | Time | Plain | Ratio |\n|---|--:|--:|--:|--:|");
     algorithms();
+    short_logs();
     several_zones();
     batches();
     lists();
@@ -59,7 +61,12 @@ fn algorithms() {
             let (feature, plain, keys) =
                 (zone(&limiter, "feature"), zone(&limiter, "plain"), text_keys(count));
             fill(&keys, |key| allow(&feature, key) && allow(&plain, key));
-            let name = format!("{algorithm}{}", if bytes == 320 { " in 10 parts" } else { "" });
+            let detail = match bytes {
+                320 => " in 10 parts",
+                21_000 => " of 1,000",
+                _ => "",
+            };
+            let name = format!("{algorithm}{detail}");
             let allows = |zone| time_calls(&keys, 1, true, |key| allow(zone, key));
             row(&format!("{name}, `allow()`"), count, &mut || allows(&feature), &mut || {
                 allows(&plain)
@@ -72,6 +79,29 @@ fn algorithms() {
     }
 }
 
+/// Logs as users size them. Each round starts with them empty, and stays under their limit.
+fn short_logs() {
+    let log = [r#"algorithm = "sliding-log""#, r#"rate = "50/hour""#, &size_for(10_000, 1200)];
+    let (limiter, _directory) = zones(&[("feature", &log), ("plain", &[GENEROUS])]);
+    let (feature, plain, keys) =
+        (zone(&limiter, "feature"), zone(&limiter, "plain"), text_keys(10_000));
+    let timed = |zone: &Zone, call: fn(&Zone, &str) -> bool| {
+        zone.clear().expect("nothing holds a key");
+        fill(&keys, |key| allow(zone, key));
+        time_calls(&keys, 1, true, |key| call(zone, key))
+    };
+    for (name, call) in
+        [("allow", (|zone, key| allow(zone, key)) as fn(&Zone, &str) -> bool), ("check", check)]
+    {
+        row(
+            &format!("sliding-log of 50, `{name}()`"),
+            keys.len(),
+            &mut || timed(&feature, call),
+            &mut || timed(&plain, call),
+        );
+    }
+}
+
 fn several_zones() {
     let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
     let (limiter, _directory) = zones(&names.map(|name| (name, &[GENEROUS][..])));
@@ -79,8 +109,8 @@ fn several_zones() {
     fill(&keys, |key| all.iter().all(|zone| allow(zone, key)));
     for zones in [&all[..2], &all[..4], &all] {
         let as_one = |key: &String| {
-            let requests = all.each_ref().map(|zone| zone.request(key));
-            black_box(&limiter.check_all(&requests[..zones.len()]).expect("valid keys")).allowed
+            let requests: ArrayVec<_, 8> = zones.iter().map(|zone| zone.request(key)).collect();
+            black_box(&limiter.check_all(&requests).expect("valid keys")).allowed
         };
         row(
             &format!("`check_all` of {}, against as many `check()`", zones.len()),

@@ -14,12 +14,10 @@ pub const GENEROUS: &str = r#"rate = "1000000000/s""#;
 
 /// The median result of each contender.
 pub fn medians<const N: usize>(contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
-    let mut results = [[0.0; ROUNDS]; N];
-    for round in 0..ROUNDS {
-        for turn in 0..N {
-            let index = (turn + round) % N;
-            results[index][round] = contenders[index]();
-        }
+    let mut results = [(); N].map(|()| Vec::new());
+    // Each round starts with the next contender.
+    for index in (0..ROUNDS).flat_map(|round| (0..N).map(move |turn| (turn + round) % N)) {
+        results[index].push(contenders[index]());
     }
     results.map(|mut rounds| {
         rounds.sort_by(f64::total_cmp);

@@ -72,7 +72,7 @@ impl<'a> Level<'a> {
         (level.used, level.drained) = (used, head[2].min(drain.unit.wrapping_sub(1)));
         if stamp > head[0] {
             let drained = wide(stamp - head[0], drain.per_nanosecond) + u128::from(level.drained);
-            if drained < u128::from(drain.unit) {
+            if drained < u128::from(drain.unit) && used > 0 {
                 level.drained = drained as u64;
             } else if drained >= wide(used, drain.unit) {
                 (level.used, level.drained) = (0, 0);
