@@ -86,6 +86,8 @@ def test_racing_embedded_starts_share_one_limit_that_ratectl_reads(scratch, rate
 
 
 def test_c_python_and_rust_racing_on_one_key_pass_exactly_the_limit(daemon, scratch):
+    # rustc needs the library and its dependencies to come from one build.
+    subprocess.run(["cargo", "build", "--quiet", "--locked"], cwd=ROOT, check=True)
     c, rust = scratch / "c", scratch / "rust"
     linking = [f"-L{BINARIES}", "-lratezone", f"-Wl,-rpath,{BINARIES}"]
     subprocess.run(["cc", "-Iinclude", "tests/c/racer.c", *linking, "-o", c], cwd=ROOT, check=True)
