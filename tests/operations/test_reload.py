@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,16 @@ def test_new_limits_zones_and_sizes_reach_attached_workers(daemon, attach, conne
     assert (zones["api"]["size"], zones["api"]["allowed"]) == (1 << 20, 3)
     assert len(list(server.directory.glob("*.zone"))) == len(zones) == 2
     assert problems(server) == ""
+
+
+@pytest.mark.parametrize("apply", [by_command, by_signal])
+def test_a_daemon_with_no_clients_lets_go_of_the_old_tables(daemon, apply):
+    server = daemon(BEFORE)
+    maps = Path(f"/proc/{server.pid}/maps")
+    assert ".old." in maps.read_text()
+    apply(server)
+    wait_for_log(server, "reloaded the configuration")
+    wait_until(lambda: ".zone (deleted)" not in maps.read_text(), "no removed table is mapped")
 
 
 def test_a_watched_link_follows_each_update_as_kubernetes_makes_it(daemon):
