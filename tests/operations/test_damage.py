@@ -114,6 +114,30 @@ def test_scattered_garbage_under_load_stops_nobody(daemon, attach, algorithm):
     assert [worker.check("api", "fresh")["remaining"] for worker in workers] == [39, 38]
 
 
+def test_garbled_totals_are_reported_and_start_again(daemon):
+    server = daemon(OFTEN + CONFIG)
+    (control,) = server.directory.glob(CONTROL)
+    with control.open("r+b", buffering=0) as file:
+        # The last zone's totals end a block before the list of zones, which ends the file.
+        file.seek(control.stat().st_size - 20_000)
+        file.write(FILLS["random"](4096))
+    assert server.stats()["other"]["denied"] > 0
+    wait_for_log(server, 'the totals of zone "other" are damaged')
+    wait_until(lambda: server.stats()["other"]["denied"] == 0, "the totals are new")
+
+
+def test_a_mapped_worker_that_meets_another_layout_goes_on_through_the_socket(daemon, attach):
+    old, new = daemon(CONFIG), daemon(CONFIG)
+    worker = attach(old.directory, "shared")
+    assert worker.check("api", "ann")["remaining"] == 9
+    old.stop()
+    # What a daemon of a later release leaves in the directory: its socket and its own files.
+    (old.directory / "ratezone.sock").symlink_to(new.socket)
+    (old.directory / "next").write_bytes(b"RZONECTL" + (99).to_bytes(8, "little"))
+    (old.directory / "next").rename(old.directory / CONTROL)
+    assert_share_one_limit(new, [worker, attach(new.directory, "shared")])
+
+
 def test_a_control_file_that_has_lost_its_catalog_does_not_split_the_limit(daemon, attach):
     server = daemon(OFTEN + CONFIG)
     workers = [attach(server.directory, transport) for transport in ("shared", "socket")]

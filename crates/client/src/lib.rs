@@ -17,6 +17,7 @@
 mod config;
 pub mod daemon;
 mod decision;
+mod detour;
 mod limiter;
 mod names;
 mod sessions;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ratezone_core::units::parse_time;
-use ratezone_core::{Error, ErrorKind, MAX_REQUESTS, Op, Result, ZoneStats, unknown};
+use ratezone_core::{Error, ErrorKind, MAX_REQUESTS, Op, Result, Verdict, ZoneStats, unknown};
 use ratezone_zone::{Publisher, Store, directory};
 
 use crate::socket::Endpoint;
@@ -231,12 +231,23 @@ impl Limiter {
         requests: &[Request<'_>],
         blocking: Blocking,
     ) -> Result<Option<Decision>> {
-        let decided = match &*self.link {
-            Link::Shared(store) => shared::run(&self.link, store, op, requests, blocking)?,
-            Link::Socket(_) if blocking == Blocking::Never => None,
-            Link::Socket(endpoint) => Some(socket::run(&self.link, endpoint, op, requests)?),
-        };
+        let decided = self.decide(op, requests, blocking)?;
         Ok(decided.map(|(verdict, index)| Decision::new(verdict, requests[index].zone.name())))
+    }
+
+    /// The verdict, and the index of the request that it comes from.
+    #[inline(always)]
+    pub(crate) fn decide(
+        &self,
+        op: Op,
+        requests: &[Request<'_>],
+        blocking: Blocking,
+    ) -> Result<Option<(Verdict, usize)>> {
+        match &*self.link {
+            Link::Shared(store) => shared::run(&self.link, store, op, requests, blocking),
+            Link::Socket(_) if blocking == Blocking::Never => Ok(None),
+            Link::Socket(endpoint) => socket::run(&self.link, endpoint, op, requests).map(Some),
+        }
     }
 
     fn owns(&self, request: &Request<'_>) -> Result<()> {

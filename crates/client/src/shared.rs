@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 use ratezone_core::{Counter, Limit, MAX_REQUESTS, Op, Result, Verdict};
 use ratezone_zone::{Patience, Prepared, Progress, Store, Worker};
 
+use crate::detour::Detour;
 use crate::limiter::{Blocking, Link};
 use crate::sessions::Sessions;
 use crate::{Decision, Request, Zone};
@@ -22,6 +23,9 @@ struct Session {
     worker: Worker,
     /// The worker's zones, by the number of their name.
     zones: Bound,
+    /// Whether the worker is stranded, and the socket has yet to be found out of reach.
+    wants_detour: bool,
+    detour: Option<Detour>,
 }
 
 type Bound = Vec<Option<Arc<ratezone_zone::Zone>>>;
@@ -31,7 +35,15 @@ fn with_session<T>(
     store: &Arc<Store>,
     action: impl FnMut(&mut Session) -> T,
 ) -> Result<T> {
-    let start = || Ok(Session { worker: Worker::new(store.clone())?, zones: Vec::new() });
+    let start = || {
+        let worker = Worker::new(store.clone())?;
+        Ok(Session {
+            wants_detour: worker.stranded_from().is_some(),
+            worker,
+            zones: Vec::new(),
+            detour: None,
+        })
+    };
     Sessions::with(&SESSIONS, link, |session| !session.worker.is_inherited(), start, action)
 }
 
@@ -55,7 +67,7 @@ pub(crate) fn at_once<T>(
         #[inline(always)]
         move |sessions| {
             let mut sessions = sessions.try_borrow_mut().ok()?;
-            let Session { worker, zones } = sessions.current(&zone.limiter.link)?;
+            let Session { worker, zones, .. } = sessions.current(&zone.limiter.link)?;
             if worker.is_inherited() || worker.is_outdated() {
                 return None;
             }
@@ -131,6 +143,8 @@ impl Session {
     fn follow_catalog(&mut self) {
         self.worker.refresh();
         self.zones.clear();
+        self.wants_detour = self.worker.stranded_from().is_some();
+        self.detour.take_if(|_| !self.wants_detour);
     }
 
     fn bind(&mut self, zone: &Zone) -> Result<()> {
@@ -151,6 +165,11 @@ impl Session {
             if self.worker.is_outdated() {
                 self.follow_catalog();
             }
+            if self.wants_detour
+                && let Some(decided) = self.go_round(op, requests, blocking)
+            {
+                return decided;
+            }
             match self.attempt(op, requests, &mut patience)? {
                 Progress::Done(verdict, index) => return Ok(Some((verdict, index))),
                 Progress::Wait(_) if blocking == Blocking::Never => return Ok(None),
@@ -158,6 +177,27 @@ impl Session {
                 Progress::Outdated => self.follow_catalog(),
             }
         }
+    }
+
+    /// Decides on the socket, if the worker is still stranded and that can be reached. No zone is
+    /// bound meanwhile, which closes the short path.
+    #[cold]
+    fn go_round(
+        &mut self,
+        op: Op,
+        requests: &[Request<'_>],
+        blocking: Blocking,
+    ) -> Option<Result<Option<(Verdict, usize)>>> {
+        if blocking == Blocking::Never {
+            return Some(Ok(None));
+        } else if self.worker.is_review_due() {
+            self.follow_catalog();
+        }
+        if self.detour.is_none() {
+            self.detour = self.worker.stranded_from().and_then(Detour::open);
+            self.wants_detour = self.detour.is_some();
+        }
+        self.detour.as_mut().map(|detour| detour.run(op, requests))
     }
 
     fn attempt(

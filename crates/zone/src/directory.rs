@@ -83,8 +83,15 @@ fn check_ownership(path: &Path) -> Result<()> {
 
 /// Creates the directory, private to this user, unless it exists.
 pub fn create(path: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.map_err(|error| Error::io(format_args!("cannot create {}", path.display()), error))?;
+    // Parents get the usual mode, or a group that is let into the directory could not reach it.
+    let created = path
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path));
+    created.map_err(|error| {
+        let error = Error::io(format_args!("cannot create {}", path.display()), error);
+        Error::new(error.kind(), format!("{error}; name a directory that this user may write in"))
+    })?;
     check_ownership(path)
 }
 

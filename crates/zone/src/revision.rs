@@ -81,6 +81,13 @@ impl<'a> Revision<'a> {
                 }
                 other => Some(other?),
             };
+            if crate::zone::is_garbled(&self.control.counters(listing.counters_at)?) {
+                self.notes.push(format!(
+                    "the totals of zone {:?} are damaged, and start again from 0",
+                    listing.name()
+                ));
+                listing.counters_at = self.control.add_counters()?;
+            }
             let zone = configured.get(listing.name()).copied();
             self.update(listing, zone, origin, condition)?;
         }

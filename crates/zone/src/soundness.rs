@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ratezone_core::algorithm::Now;
 use ratezone_core::{Counter, Shape};
 
-use crate::Store;
 use crate::control::LANES;
 use crate::lock::Word;
 use crate::revision::Condition;
 use crate::table::{EMPTY, Entry, Table, WAYS, load};
+use crate::{Store, zone};
 
 impl Table {
     /// Whether a writer can have left this in a slot that has a tag.
@@ -60,13 +60,14 @@ impl Store {
             .is_some_and(|store| store.last_view().zones.iter().all(|zone| zone.previous.is_none()))
     }
 
-    /// Whether any table holds garbage. It reads them all.
+    /// Whether any table, or its counters, holds garbage. It reads them all.
     pub fn is_garbled(self: &Arc<Self>) -> bool {
         let store = self.current();
         let view = store.last_view();
         let now = store.clock(&view).exact(&store.control.header);
-        view.zones
-            .iter()
-            .any(|zone| examine(&zone.table, &zone.policy.settings.shape, now).garbled > 0)
+        view.zones.iter().any(|zone| {
+            zone::is_garbled(&zone.counters)
+                || examine(&zone.table, &zone.policy.settings.shape, now).garbled > 0
+        })
     }
 }

@@ -125,14 +125,19 @@ impl Store {
 
     /// This store or, if the directory has been given new zones since, those. It costs one `stat`.
     pub(crate) fn current(self: &Arc<Self>) -> Arc<Self> {
+        self.look().0
+    }
+
+    /// As [`Store::current`], and whether there are newer zones still, which cannot be mapped.
+    pub(crate) fn look(self: &Arc<Self>) -> (Arc<Self>, bool) {
         let known = self.successor.load_full();
         let store = known.as_ref().unwrap_or(self);
         match self.directory().filter(|_| store.control.presence.is_replaced()).map(Self::open) {
             Some(Ok(successor)) => {
                 self.successor.compare_and_swap(&known, Some(successor));
-                self.current()
+                self.look()
             }
-            _ => store.clone(),
+            unopened => (store.clone(), unopened.is_some()),
         }
     }
 

@@ -1,5 +1,6 @@
 //! One thread's place in a store: its lane, its clock, and the view that it decides under.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -30,13 +31,15 @@ pub struct Worker {
     /// The store that the caller opened, and the one that stands in its place.
     opened: Arc<Store>,
     pub(crate) store: Arc<Store>,
+    /// Whether that has been replaced in its turn, by files that cannot be mapped.
+    is_superseded: bool,
     pub(crate) view: Arc<View>,
 }
 
 impl Worker {
     /// Joins `store`. This is the only step of a check that opens a file or allocates.
     pub fn new(opened: Arc<Store>) -> Result<Self> {
-        let store = opened.current();
+        let (store, is_superseded) = opened.look();
         let (process, view) = (store.control.register()?, store.last_view());
         let mut worker = Self {
             header: store.control.header.clone(),
@@ -46,6 +49,7 @@ impl Worker {
             process,
             thread: presence::this_thread(),
             opened,
+            is_superseded,
             store,
             view,
         };
@@ -71,14 +75,30 @@ impl Worker {
     /// Nothing in old files tells a worker that they have been replaced. So once a second a call
     /// asks for a refresh all the same, and that one looks at the directory.
     pub fn refresh(&mut self) {
-        if std::mem::take(&mut self.clock.is_review_due)
-            && !Arc::ptr_eq(&self.opened.current(), &self.store)
-            && let Ok(successor) = Self::new(self.opened.clone())
-        {
-            *self = successor;
+        if std::mem::take(&mut self.clock.is_review_due) {
+            let current;
+            (current, self.is_superseded) = self.opened.look();
+            if !Arc::ptr_eq(&current, &self.store)
+                && let Ok(successor) = Self::new(self.opened.clone())
+            {
+                *self = successor;
+            }
         }
         self.catalog_at = self.header.catalog_at.load(Acquire);
         self.view = self.store.last_view();
+    }
+
+    /// The directory whose present zones this worker cannot map, as of [`Worker::refresh`].
+    pub fn stranded_from(&self) -> Option<&Path> {
+        self.store
+            .directory()
+            .filter(|_| self.is_superseded || self.view.catalog_at < self.catalog_at)
+    }
+
+    /// Whether a second has passed, for a caller whose calls do not come through this worker.
+    pub fn is_review_due(&mut self) -> bool {
+        self.now();
+        self.clock.is_review_due
     }
 
     /// The zone called `name`. It is this worker's to use until the next [`Worker::refresh`].

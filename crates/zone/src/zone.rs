@@ -15,6 +15,14 @@ use crate::table::{Geometry, Table};
 #[repr(C, align(128))]
 pub(crate) struct Counters([AtomicU64; 16]);
 
+/// Whether any of the words that no counter uses has been written.
+pub(crate) fn is_garbled(counters: &[Counters]) -> bool {
+    counters
+        .iter()
+        .flat_map(|lane| &lane.0[Counter::ALL.len()..])
+        .any(|word| word.load(Relaxed) != 0)
+}
+
 /// A zone, mapped.
 pub struct Zone {
     pub(crate) policy: Policy,
