@@ -83,6 +83,7 @@ fn bound<'a>(zones: &'a Bound, zone: &Zone) -> Option<&'a ratezone_zone::Zone> {
 }
 
 /// Decides `requests` as one.
+#[inline(always)]
 pub(crate) fn run(
     link: &Arc<Link>,
     store: &Arc<Store>,
@@ -90,8 +91,10 @@ pub(crate) fn run(
     requests: &[Request<'_>],
     blocking: Blocking,
 ) -> Result<Option<(Verdict, usize)>> {
-    match with_session(link, store, |session| session.run(op, requests, blocking)) {
-        Ok(decided) => decided,
+    // Not passed back through the session's layers, each of which would copy it.
+    let mut decided = Ok(None);
+    match with_session(link, store, |session| decided = session.run(op, requests, blocking)) {
+        Ok(()) => decided,
         Err(_) => without_session(store, op, requests).map(Some),
     }
 }
@@ -154,6 +157,7 @@ impl Session {
         Ok(())
     }
 
+    #[inline(never)]
     fn run(
         &mut self,
         op: Op,
@@ -219,6 +223,11 @@ impl Session {
         for (index, request) in requests.iter().enumerate() {
             let own_limit = own_limits.get(index).and_then(Option::as_ref);
             calls.push(zone(request).prepare(op, request.key, &request.call, own_limit)?);
+        }
+        if calls.len() > 1
+            && let Some((index, verdict)) = self.worker.pass_all_at_once(&calls)
+        {
+            return Ok(Progress::Done(verdict, index));
         }
         self.worker.transact(&calls, patience)
     }

@@ -212,20 +212,24 @@ impl Zone {
 
     #[inline(always)]
     fn call_at_once(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Option<Decision> {
-        let verdict = match op {
-            Op::Check if call.is_plain() && call.max_delay == 0 => self.check_plain(&{ key }),
-            _ => self.call_any(op, &{ key }, &{ *call }),
-        };
-        verdict.map(|verdict| Decision::new(verdict, self.name()))
+        if op == Op::Check && call.is_plain() && call.max_delay == 0 {
+            let mut decision = None;
+            self.check_plain(&{ key }, &mut decision);
+            return decision;
+        }
+        self.call_any(op, &{ key }, &{ *call }).map(|verdict| Decision::new(verdict, self.name()))
     }
 
     #[inline(never)]
-    fn check_plain(&self, key: &Key<'_>) -> Option<Verdict> {
+    fn check_plain(&self, key: &Key<'_>, decision: &mut Option<Decision>) {
+        let mut place = (self.name(), decision);
+        let place = &mut place;
+        let finish = move |verdict| *place.1 = Some(Decision::new(verdict, place.0));
         shared::at_once(
             self,
             #[inline(always)]
-            move |worker, zone| worker.check_at_once(zone, *key),
-        )
+            move |worker, zone| worker.check_at_once(zone, *key, finish),
+        );
     }
 
     #[inline(never)]

@@ -4,13 +4,16 @@
 //! version again, and writes nothing that others must fetch. A charge takes the lock at that same
 //! version, which is the path's one atomic operation. Anything else is left to `transaction`.
 
-use ratezone_core::algorithm::{Algorithm, Ask, Now};
+use arrayvec::ArrayVec;
+use ratezone_core::algorithm::{Algorithm, Ask, Now, Step};
 use ratezone_core::config::Settings;
 use ratezone_core::key::Identity;
-use ratezone_core::{Call, Key, Limit, Op, Plan, Result, Verdict, with_algorithm};
+use ratezone_core::{
+    Call, Counter, Key, Limit, MAX_REQUESTS, Op, Plan, Result, Verdict, with_algorithm,
+};
 
 use crate::journal::Change;
-use crate::table::Place;
+use crate::table::{Entry, Place};
 use crate::wait::back_off;
 use crate::{Patience, Progress, Worker, Zone};
 
@@ -109,15 +112,54 @@ impl Worker {
         self.decide_at_once(&prepared, now)
     }
 
-    /// As [`Worker::call_at_once`] for a check with no arguments, the commonest call.
+    /// Checks several calls as one, if all their keys are there and all pass, and otherwise changes
+    /// nothing. Gives the verdict, and the index of the call that it comes from.
+    #[inline]
+    pub fn pass_all_at_once(&mut self, calls: &[Prepared<'_>]) -> Option<(usize, Verdict)> {
+        calls.iter().for_each(|call| call.zone.table.prefetch_home(&call.place));
+        let now = self.now();
+        let (number, lane) = self.kept_lane.as_ref().filter(|_| !self.clock.is_review_due)?;
+        let mut passed = ArrayVec::<(Entry<'_>, Step), MAX_REQUESTS>::new();
+        let mut changes = ArrayVec::<Change<'_>, MAX_REQUESTS>::new();
+        for Prepared { zone, plan, place, ask } in calls {
+            let (table, is_ordinary) = (
+                &zone.table,
+                zone.is_plain && !zone.policy.settings.dry_run && plan.ruling(ask.op).is_none(),
+            );
+            let (entry, holds_key) = table.candidate(place).filter(|_| is_ordinary)?;
+            let step = plan
+                .limit
+                .step(entry.head, table.records(entry.index), now, *ask)
+                .filter(|_| holds_key && !entry.version.is_held())?;
+            changes.try_push(Change::update(table, &entry, step.write?)).ok()?;
+            passed.push((entry, step));
+        }
+        // A key that is named twice fails here, on its own lock.
+        lane.commit(*number, &mut changes, || ()).then_some(())?;
+        for ((entry, step), Prepared { zone, .. }) in passed.iter().zip(calls) {
+            entry.touch(step, &zone.table);
+            zone.count(*number, Counter::of(&step.verdict), 1);
+        }
+        Verdict::combine(passed.iter().map(|(_, step)| (&step.verdict, true)))
+    }
+
+    /// As [`Worker::call_at_once`] for a check with no arguments, the commonest call. The verdict
+    /// goes to `finish`, since copying it up through each caller would stall the processor.
     #[inline(always)]
-    pub fn check_at_once(&mut self, zone: &Zone, key: Key<'_>) -> Option<Verdict> {
-        match zone.policy.short_identity(key) {
-            Some([low, high]) if zone.is_bare => {
-                with_algorithm!(zone.policy.limit(), |algorithm| self
-                    .check(zone, algorithm, low, high))
+    pub fn check_at_once(
+        &mut self,
+        zone: &Zone,
+        key: Key<'_>,
+        finish: impl FnOnce(Verdict),
+    ) -> Option<()> {
+        match (zone.policy.short_identity(key).filter(|_| zone.is_bare), zone.policy.limit()) {
+            (Some([low, high]), Limit::Bucket(bucket)) => {
+                self.check(zone, bucket, low, high, finish)
             }
-            _ => self.call_at_once(zone, Op::Check, &{ key }, &Call::new()),
+            (Some([low, high]), limit) => {
+                with_algorithm!(limit, |algorithm| self.check(zone, algorithm, low, high, finish))
+            }
+            _ => self.call_at_once(zone, Op::Check, &{ key }, &Call::new()).map(finish),
         }
     }
 
@@ -128,12 +170,15 @@ impl Worker {
         algorithm: &impl Algorithm,
         low: u64,
         high: u64,
-    ) -> Option<Verdict> {
-        let place = zone.table.place([low, high]);
-        // The entry is on its way while the clock is read.
-        zone.table.prefetch_home(&place);
+        finish: impl FnOnce(Verdict),
+    ) -> Option<()> {
+        if !zone.table.is_cached {
+            // The entry is on its way while the clock is read.
+            zone.table.prefetch(&zone.table.place([low, high]));
+        }
         let (ask, now) = (Ask::new(Op::Check, &Call::new(), u64::MAX), self.now());
-        self.step::<true, _>(
+        let place = zone.table.place([low, high]);
+        let verdict = self.step::<true, _>(
             zone,
             algorithm,
             &place,
@@ -144,8 +189,8 @@ impl Worker {
                 zone.count_check(lane, verdict.allowed());
                 verdict
             },
-        )
-        .ok()
+        );
+        verdict.ok().map(finish)
     }
 
     /// As [`Worker::call_at_once`] for a check of which only `allowed` is wanted. That spares
