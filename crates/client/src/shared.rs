@@ -38,7 +38,7 @@ fn with_session<T>(
     let start = || {
         let worker = Worker::new(store.clone())?;
         Ok(Session {
-            wants_detour: worker.stranded_from().is_some(),
+            wants_detour: worker.stranded_from(None).is_some(),
             worker,
             zones: Vec::new(),
             detour: None,
@@ -146,7 +146,7 @@ impl Session {
     fn follow_catalog(&mut self) {
         self.worker.refresh();
         self.zones.clear();
-        self.wants_detour = self.worker.stranded_from().is_some();
+        self.wants_detour = self.worker.stranded_from(None).is_some();
         self.detour.take_if(|_| !self.wants_detour);
     }
 
@@ -183,8 +183,7 @@ impl Session {
         }
     }
 
-    /// Decides on the socket, if the worker is still stranded and that can be reached. No zone is
-    /// bound meanwhile, which closes the short path.
+    /// Decides on the socket, if the worker cannot map a zone of the call and that is in reach.
     #[cold]
     fn go_round(
         &mut self,
@@ -192,13 +191,16 @@ impl Session {
         requests: &[Request<'_>],
         blocking: Blocking,
     ) -> Option<Result<Option<(Verdict, usize)>>> {
-        if blocking == Blocking::Never {
-            return Some(Ok(None));
-        } else if self.worker.is_review_due() {
+        if self.worker.is_review_due() {
             self.follow_catalog();
         }
-        if self.detour.is_none() {
-            self.detour = self.worker.stranded_from().and_then(Detour::open);
+        let directory = requests
+            .iter()
+            .find_map(|request| self.worker.stranded_from(Some(request.zone.name())))?;
+        if blocking == Blocking::Never {
+            return Some(Ok(None));
+        } else if self.detour.is_none() {
+            self.detour = Detour::open(directory);
             self.wants_detour = self.detour.is_some();
         }
         self.detour.as_mut().map(|detour| detour.run(op, requests))
@@ -240,7 +242,8 @@ impl Session {
         }
         let mut calls = ArrayVec::<Prepared<'_>, BATCH>::new();
         for Request { zone, key, call } in requests {
-            let zone = bound(&self.zones, zone).filter(|_| !call.has_own_limit());
+            let zone =
+                bound(&self.zones, zone).filter(|_| !call.has_own_limit() && !self.wants_detour);
             let Some(Ok(call)) = zone.map(|zone| zone.prepare(Op::Check, *key, call, None)) else {
                 break;
             };

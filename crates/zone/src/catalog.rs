@@ -3,10 +3,12 @@
 //! A catalog never changes. A new one is appended to the control file and takes effect with one
 //! store, so a worker follows it without opening anything.
 
+use std::collections::HashSet;
+
 use ratezone_core::Definition;
 use ratezone_core::key::Secret;
 
-use crate::table::Geometry;
+use crate::Geometry;
 
 /// Who defined a zone, and so who may change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -84,12 +86,26 @@ impl Catalog {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        bincode::decode_from_slice(bytes, Self::format()).ok().map(|decoded| decoded.0)
+        // A wrong length in a small catalog must not ask for the memory of the largest.
+        let small = bincode::config::standard().with_limit::<{ 8 << 20 }>();
+        let decoded = match bytes.len() {
+            ..0x1_0000 => bincode::decode_from_slice(bytes, small),
+            _ => bincode::decode_from_slice(bytes, Self::format()),
+        };
+        decoded.ok().map(|decoded| decoded.0).filter(Self::has_sound_ids)
+    }
+
+    /// Whether each table has an id of its own, which no later one will be given.
+    fn has_sound_ids(&self) -> bool {
+        let (mut tables, mut seen) = (self.zones.iter().flat_map(Listing::tables), HashSet::new());
+        self.newest_table < u32::MAX / 2
+            && tables.all(|table| table.id <= self.newest_table && seen.insert(table.id))
     }
 
     /// Whether the clock's offset was set before the last reboot.
     pub(crate) fn is_of_another_boot(&self, boot_id: Option<&str>) -> bool {
-        self.boot_id.as_deref().zip(boot_id).is_some_and(|(then, now)| then != now)
+        self.clock_offset.is_some()
+            && self.boot_id.as_deref().zip(boot_id).is_some_and(|(then, now)| then != now)
     }
 }
 

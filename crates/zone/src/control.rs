@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use ratezone_core::{Error, ErrorKind, Result};
 use rustix::fs::FallocateFlags;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Listing};
 use crate::crash;
 use crate::journal::Lane;
 use crate::memory::{self, AtomicU64, One, Region};
@@ -182,7 +182,12 @@ fn read_catalog(file: &File, at: u64) -> io::Result<Catalog> {
     let mut bytes = vec![0; Catalog::MAX_BYTES.min(length as usize)];
     file.read_exact_at(&mut bytes, at + CATALOG_PREFIX_BYTES as u64)?;
     let catalog = (crc32fast::hash(&bytes) == checksum).then(|| Catalog::decode(&bytes));
-    catalog.flatten().ok_or_else(|| damage("its catalog cannot be read"))
+    // A zone's counters are appended before any catalog that lists it.
+    let has_counters = |zone: &Listing| {
+        (FIXED_BYTES as u64..=at.saturating_sub(COUNTERS_BYTES as u64)).contains(&zone.counters_at)
+    };
+    let catalog = catalog.flatten().filter(|catalog| catalog.zones.iter().all(has_counters));
+    catalog.ok_or_else(|| damage("its catalog cannot be read"))
 }
 
 fn damage(what: &str) -> io::Error {

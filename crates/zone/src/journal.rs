@@ -10,6 +10,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use arrayvec::ArrayVec;
 use ratezone_core::MAX_REQUESTS;
 use ratezone_core::algorithm::Write;
 use ratezone_core::key::Identity;
@@ -300,17 +301,17 @@ impl Lane {
     }
 
     /// Finishes the journal of a dead writer, for the tables that `table` finds. The caller must
-    /// own the lane. Gives the greatest id of a table that was not found.
+    /// own the lane. Gives the ids of the tables that were not found.
     pub(crate) fn recover<'a>(
         &self,
         number: u16,
         table: impl Fn(u32) -> Option<&'a Table>,
-    ) -> Option<u32> {
+    ) -> ArrayVec<u32, MAX_CHANGES> {
         let phase = self.phase.load(Acquire);
-        let mut missing = None;
+        let mut missing = ArrayVec::new();
         for intent in self.intents(phase) {
             match table(intent.table_id()).map(|table| intent.read(table)) {
-                None => missing = missing.max(Some(intent.table_id())),
+                None => missing.push(intent.table_id()),
                 Some(change) if !change.is_held_by(number) => {}
                 Some(change) if phase & COMMITTED != 0 => change.apply(),
                 Some(change) => change.release(change.version),

@@ -133,7 +133,7 @@ impl World {
     }
 
     fn recover(&self, lane: u16) {
-        assert_eq!(self.lanes[usize::from(lane)].recover(lane, |_| Some(&self.table)), None);
+        assert!(self.lanes[usize::from(lane)].recover(lane, |_| Some(&self.table)).is_empty());
     }
 
     /// Every key and its count, once all threads have ended. No lock may be left held.

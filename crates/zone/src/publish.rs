@@ -147,6 +147,7 @@ impl Publication<'_> {
             .flatten();
         let mut revision = Revision::new(control, current.clone(), snapshot.as_ref())?;
         self.set_clock(control, &mut revision.catalog, current.is_some())?;
+        revision.catalog.forced_degraded = false;
         revision.refuses_losses = self.options.refuses_losses;
 
         let (home, seed) =

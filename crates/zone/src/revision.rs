@@ -8,10 +8,10 @@ use ratezone_core::units::format_size;
 use ratezone_core::{Error, ErrorKind, Result};
 use rustix::rand::GetRandomFlags;
 
+use crate::Geometry;
 use crate::catalog::{Catalog, Listing, Origin, TableFile};
 use crate::control::Control;
 use crate::snapshot::Snapshot;
-use crate::table::Geometry;
 
 /// What a look through a zone's table found.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,15 +9,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use ratezone_core::config::Config;
 use ratezone_core::key::Secret;
-use ratezone_core::{Error, ErrorKind, Policy, Result, ZoneStats, unknown};
+use ratezone_core::{Error, Result, ZoneStats};
 use rustix::fs::MemfdFlags;
 
-use crate::catalog::{Catalog, Listing, Origin, TableFile};
+use crate::catalog::{Catalog, Origin, TableFile};
 use crate::clock::{self, Clock};
 use crate::control::{self, Control};
 use crate::directory;
 use crate::revision::{Condition, Revision};
 use crate::table::Table;
+use crate::view::View;
 use crate::{Worker, Zone};
 
 /// Where a store's tables are.
@@ -25,30 +26,6 @@ pub(crate) enum Home {
     Directory(PathBuf),
     /// Files with no name, by table id.
     Private(HashMap<u32, File>),
-}
-
-/// One catalog, with all its zones mapped.
-#[derive(Default)]
-pub(crate) struct View {
-    pub catalog_at: u64,
-    pub zones: Vec<Arc<Zone>>,
-    by_name: HashMap<String, usize>,
-    pub newest_table: u32,
-    pub forced_degraded: bool,
-    clock_offset: Option<u64>,
-}
-
-impl View {
-    pub(crate) fn zone(&self, name: &str) -> Result<&Arc<Zone>> {
-        self.by_name.get(name).map(|&index| &self.zones[index]).ok_or_else(|| {
-            let names = self.zones.iter().map(|zone| zone.name());
-            Error::new(ErrorKind::UnknownZone, unknown("zone", name, names))
-        })
-    }
-
-    pub(crate) fn table(&self, id: u32) -> Option<&Table> {
-        self.zones.iter().flat_map(|zone| zone.tables()).find(|table| table.id == id)
-    }
 }
 
 /// The zones of one runtime directory. All threads share it, and a forked child may go on with it.
@@ -143,17 +120,37 @@ impl Store {
 
     /// The current view.
     pub(crate) fn view(&self) -> Result<Arc<View>> {
+        self.view_unless(|_| false)
+    }
+
+    /// Maps the tables that the current view lacks, if some can be opened by now.
+    pub(crate) fn complete_view(&self) {
+        let can_open = |(zone, file): &(String, TableFile)| {
+            self.directory()
+                .is_some_and(|path| directory::open_file(&path.join(file.name(zone))).is_ok())
+        };
+        let view = self.view.load_full();
+        if view
+            .unmapped
+            .iter()
+            .any(|lacking| view.table(lacking.1.id).is_none() && can_open(lacking))
+        {
+            let _ = self.view_unless(|known| Arc::ptr_eq(known, &view));
+        }
+    }
+
+    fn view_unless(&self, is_stale: impl Fn(&Arc<View>) -> bool) -> Result<Arc<View>> {
         loop {
             let known = self.view.load_full();
-            if known.catalog_at == self.control.header.catalog_at.load(Acquire) {
+            if known.catalog_at == self.control.header.catalog_at.load(Acquire) && !is_stale(&known)
+            {
                 return Ok(known);
             }
             let Some((at, catalog)) = self.control.catalog()? else { return Ok(known) };
-            match self.map(at, &catalog) {
-                Ok(view) => drop(self.view.compare_and_swap(&known, Arc::new(view))),
-                // Its files may have been removed since, by a later catalog.
-                Err(_) if self.control.header.catalog_at.load(Acquire) != at => {}
-                Err(error) => return Err(error),
+            let next = known.next(at, &catalog, &self.control, &self.home);
+            // Otherwise its files may have been removed since, by a later catalog.
+            if self.control.header.catalog_at.load(Acquire) == at {
+                self.view.compare_and_swap(&known, Arc::new(next?));
             }
         }
     }
@@ -161,42 +158,6 @@ impl Store {
     /// The newest view that could be mapped.
     pub(crate) fn last_view(&self) -> Arc<View> {
         self.view().unwrap_or_else(|_| self.view.load_full())
-    }
-
-    fn map(&self, catalog_at: u64, catalog: &Catalog) -> Result<View> {
-        let known = self.view.load();
-        let zone = |listing: &Listing| {
-            let policy = Policy::new(&listing.definition, listing.digest_secret)?;
-            // A table that is mapped already needs no permission that the process may have dropped.
-            let mapped = known.by_name.get(listing.name()).map(|&index| &known.zones[index]);
-            let table = |file: TableFile| match mapped
-                .and_then(|zone| zone.tables().find(|table| table.id == file.id))
-            {
-                Some(table) => Ok(table.clone()),
-                None => self.home.open_table(listing.name(), file, catalog.placement_seed),
-            };
-            let is_plain = listing.previous.is_none() && !catalog.forced_degraded;
-            Ok(Arc::new(Zone {
-                table: table(listing.table)?,
-                previous: listing.previous.map(table).transpose()?,
-                counters: self.control.counters(listing.counters_at)?,
-                is_plain,
-                is_bare: is_plain && !policy.has_lists() && !policy.settings.dry_run,
-                suits_spans: clock::span_suits(policy.shortest_refill_time()),
-                geometry: listing.table.geometry,
-                origin: listing.origin,
-                digest_secret: listing.digest_secret,
-                policy,
-            }))
-        };
-        Ok(View {
-            catalog_at,
-            zones: catalog.zones.iter().map(zone).collect::<Result<_>>()?,
-            by_name: catalog.zones.iter().map(|zone| zone.name().to_owned()).zip(0..).collect(),
-            newest_table: catalog.newest_table,
-            forced_degraded: catalog.forced_degraded,
-            clock_offset: catalog.clock_offset,
-        })
     }
 
     /// A clock for one thread. A forked child may be in another time namespace than its parent.
@@ -217,6 +178,7 @@ impl Store {
 
     /// Forgets every key of the zone called `name`, and gives the number that had not recovered.
     pub fn clear(self: &Arc<Self>, name: &str) -> Result<u64> {
+        self.current().view()?.require(Some(name))?;
         Worker::new(self.clone())?.clear(&*self.zone(name)?)
     }
 
@@ -224,6 +186,7 @@ impl Store {
     pub fn stats(self: &Arc<Self>, name: Option<&str>) -> Result<Vec<ZoneStats>> {
         let store = self.current();
         let view = store.view()?;
+        view.require(name)?;
         let now = store.clock(&view).exact(&store.control.header);
         match name {
             Some(name) => Ok(vec![view.zone(name)?.stats(now)]),

@@ -9,14 +9,14 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use memmap2::{MmapMut, MmapRaw};
 use ratezone_core::algorithm::{Head, Record, Records};
-use ratezone_core::config::Settings;
 use ratezone_core::key::{Identity, Secret};
-use ratezone_core::units::{MIB, format_size};
-use ratezone_core::{Error, ErrorKind, Result};
 
+use crate::Geometry;
 use crate::lock::{Lock, Word};
 use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, One, Region, fence};
 
@@ -25,9 +25,8 @@ pub(crate) const WAYS: usize = if cfg!(loom) { 2 } else { 30 };
 /// The tag of an empty slot.
 pub(crate) const EMPTY: u16 = 0;
 
-const HEADER_BYTES: usize = 64;
+pub(crate) const HEADER_BYTES: usize = 64;
 const CACHED_BYTES: usize = 16 << 20;
-const MAGIC: u64 = u64::from_le_bytes(*b"RZONETBL");
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -66,88 +65,6 @@ pub(crate) fn load<const N: usize>(words: &[AtomicU64; N]) -> [u64; N] {
 pub(crate) fn store<const N: usize>(words: &[AtomicU64; N], values: [u64; N]) {
     for index in 0..N {
         words[index].store(values[index], Relaxed);
-    }
-}
-
-/// How many keys a zone holds, and in how many bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
-pub struct Geometry {
-    sets: u32,
-    records: u32,
-    size: u64,
-}
-
-impl Geometry {
-    const DEFAULT_SIZE: u64 = 10 * MIB;
-    /// A zone of long logs gets more by default: enough for about this many keys, up to a cap.
-    const DEFAULT_KEYS: u64 = 1000;
-    const DEFAULT_SIZE_CAP: u64 = 64 * MIB;
-
-    /// The table of a zone with `settings`.
-    pub fn of(settings: &Settings) -> Result<Self> {
-        let records = settings.shape.records();
-        let size = settings.size.unwrap_or_else(|| {
-            let wanted = Self::DEFAULT_KEYS * Self::bytes_per_key(records);
-            wanted.next_multiple_of(MIB).clamp(Self::DEFAULT_SIZE, Self::DEFAULT_SIZE_CAP)
-        });
-        let set_bytes = Self::set_bytes(records);
-        match size.saturating_sub(HEADER_BYTES as u64) / set_bytes {
-            0 => {
-                let least =
-                    format_size((set_bytes + HEADER_BYTES as u64).next_multiple_of(1 << 10));
-                let message = format!(
-                    "zones.{}.size: too small for keys of {records} records; write \"{least}\" or more",
-                    settings.name
-                );
-                Err(Error::new(ErrorKind::Config, message))
-            }
-            sets => {
-                Ok(Self { sets: sets.min(u64::from(u32::MAX) / WAYS as u64) as u32, records, size })
-            }
-        }
-    }
-
-    fn set_bytes(records: u32) -> u64 {
-        64 + WAYS as u64 * (48 + 16 * u64::from(records))
-    }
-
-    /// The cost of a key at the rated load, which leaves about a quarter of the slots free.
-    fn bytes_per_key(records: u32) -> u64 {
-        Self::set_bytes(records).div_ceil(23)
-    }
-
-    /// The size as configured.
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    /// The live keys that it holds without evicting one: 16,000 a MiB with 48-byte slots.
-    pub fn rated_keys(&self) -> u64 {
-        let scaled = u128::from(self.size) * 16_000 * u128::from(Self::set_bytes(0));
-        let keys = (scaled / u128::from(MIB) / u128::from(Self::set_bytes(self.records))) as u64;
-        keys.min(u64::from(self.sets) * 24)
-    }
-
-    /// The slots.
-    pub fn max_keys(&self) -> u64 {
-        u64::from(self.sets) * WAYS as u64
-    }
-
-    pub(crate) fn file_bytes(&self) -> u64 {
-        u64::from(self.sets)
-            .saturating_mul(Self::set_bytes(self.records))
-            .saturating_add(HEADER_BYTES as u64)
-    }
-
-    fn header(&self, id: u32) -> Vec<u8> {
-        let words =
-            [MAGIC, crate::LAYOUT_VERSION, id.into(), self.sets.into(), self.records.into()];
-        words.map(u64::to_le_bytes).concat()
-    }
-
-    /// Makes the zeroed `file` an empty table.
-    pub(crate) fn format(&self, file: &File, id: u32) -> io::Result<()> {
-        file.write_all_at(&self.header(id), 0)
     }
 }
 
@@ -220,19 +137,30 @@ impl Table {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "its header is damaged"));
         }
         let mapping = memory::map(file, 0, geometry.file_bytes() as usize)?;
+        Ok(Self::within(&mapping, id, geometry, seed))
+    }
+
+    /// Stands in for a table that cannot be mapped. No journal names its id.
+    pub(crate) fn placeholder() -> io::Result<Self> {
+        let geometry = Geometry::LEAST;
+        let mapping = MmapMut::map_anon(geometry.file_bytes() as usize)?;
+        Ok(Self::within(&Arc::new(mapping.into()), 0, geometry, Secret::default()))
+    }
+
+    fn within(mapping: &Arc<MmapRaw>, id: u32, geometry: Geometry, seed: Secret) -> Self {
         let (sets, records_per_slot) = (geometry.sets as usize, geometry.records as usize);
         let slots_at = HEADER_BYTES + sets * size_of::<Set>();
         let records_at = slots_at + sets * WAYS * size_of::<Slot>();
-        Ok(Self {
+        Self {
             id,
-            sets: Region::within(&mapping, HEADER_BYTES, sets),
-            slots: Region::within(&mapping, slots_at, sets * WAYS),
-            records: Region::within(&mapping, records_at, sets * WAYS * records_per_slot),
+            sets: Region::within(mapping, HEADER_BYTES, sets),
+            slots: Region::within(mapping, slots_at, sets * WAYS),
+            records: Region::within(mapping, records_at, sets * WAYS * records_per_slot),
             records_per_slot,
-            age: Region::within(&mapping, HEADER_BYTES - size_of::<u64>(), 1).one(0),
+            age: Region::within(mapping, HEADER_BYTES - size_of::<u64>(), 1).one(0),
             is_cached: records_at <= CACHED_BYTES,
             seed,
-        })
+        }
     }
 
     #[cfg(all(test, loom))]

@@ -137,14 +137,18 @@ impl Worker {
         let progress = self.with_lane(|worker, lane| worker.persist(&mut items, lane, patience));
         Ok(progress.unwrap_or_else(|| match self.pause_for_lane(patience) {
             Some(pause) => Progress::Wait(pause),
-            None => give_up(&mut items, SHARED_LANE),
+            None => {
+                items.iter_mut().filter(|item| !item.is_ruled).for_each(Item::degrade);
+                conclude(&mut items, SHARED_LANE)
+            }
         }))
     }
 
     fn persist(&mut self, items: &mut Items<'_>, lane: u16, patience: &mut Patience) -> Progress {
-        if self.view.forced_degraded {
-            return give_up(items, lane);
-        }
+        items
+            .iter_mut()
+            .filter(|item| item.call.zone.is_degraded && !item.is_ruled)
+            .for_each(Item::degrade);
         let mut conflicts = 0;
         loop {
             let Err((index, setback)) = self.attempt(items, lane) else {
@@ -160,7 +164,7 @@ impl Worker {
                 Setback::Sealed if !Arc::ptr_eq(&self.view, &self.store.last_view()) => {
                     return Progress::Outdated;
                 }
-                // This process cannot map the table that has replaced the sealed one.
+                // The gate is garbage, or the catalog that replaces this table cannot be read.
                 Setback::Sealed => item.degrade(),
                 Setback::Blocked(blocker) if blocker.moves_soon() => {}
                 Setback::Blocked(blocker) => {
@@ -297,12 +301,6 @@ impl Worker {
         };
         if committed { Ok(()) } else { Err((0, Setback::Conflict)) }
     }
-}
-
-#[cold]
-fn give_up(items: &mut Items<'_>, lane: u16) -> Progress {
-    items.iter_mut().filter(|item| !item.is_ruled).for_each(Item::degrade);
-    conclude(items, lane)
 }
 
 /// Counts the call and gives its verdict. A refused call counts only in the zones that refused it.

@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::control::{Header, SHARED_LANE};
 use crate::journal::Lane;
 use crate::memory::One;
-use crate::store::View;
+use crate::view::View;
 use crate::{Store, Zone, crash, presence};
 
 /// Lanes below this are kept by a thread for its life. The rest are borrowed, a call at a time,
@@ -83,16 +83,19 @@ impl Worker {
             {
                 *self = successor;
             }
+            self.store.complete_view();
         }
         self.catalog_at = self.header.catalog_at.load(Acquire);
         self.view = self.store.last_view();
     }
 
-    /// The directory whose present zones this worker cannot map, as of [`Worker::refresh`].
-    pub fn stranded_from(&self) -> Option<&Path> {
-        self.store
-            .directory()
-            .filter(|_| self.is_superseded || self.view.catalog_at < self.catalog_at)
+    /// The runtime directory, if this worker cannot map `zone`, or else some zone, as it now is.
+    pub fn stranded_from(&self, zone: Option<&str>) -> Option<&Path> {
+        let is_mapped =
+            zone.map_or(self.view.unmapped.is_empty(), |zone| self.view.is_mapped(zone));
+        let is_stranded =
+            !is_mapped || self.is_superseded || self.view.catalog_at < self.catalog_at;
+        self.store.directory().filter(|_| is_stranded)
     }
 
     /// Whether a second has passed, for a caller whose calls do not come through this worker.
@@ -160,10 +163,12 @@ impl Worker {
         if owner != 0 {
             crash::point("lane-taken");
             let view = self.store.last_view();
-            let missing = lane.recover(number, |id| view.table(id));
-            if missing > Some(view.newest_table)
-                && view.catalog_at != self.header.catalog_at.load(Acquire)
-            {
+            let is_behind = view.catalog_at != self.header.catalog_at.load(Acquire);
+            let may_exist = |id| {
+                (is_behind && id > view.newest_table)
+                    || view.unmapped.iter().any(|(_, file)| file.id == id)
+            };
+            if lane.recover(number, |id| view.table(id)).into_iter().any(may_exist) {
                 // It names a table that this process cannot map. Someone else must finish.
                 lane.owner.store(owner, Release);
                 return false;

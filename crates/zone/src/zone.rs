@@ -6,10 +6,11 @@ use ratezone_core::algorithm::Now;
 use ratezone_core::key::Secret;
 use ratezone_core::{Counter, Op, Policy, Reason, Verdict, ZoneStats};
 
+use crate::Geometry;
 use crate::catalog::Origin;
 use crate::control::SHARED_LANE;
 use crate::memory::{AtomicU64, Region};
-use crate::table::{Geometry, Table};
+use crate::table::Table;
 
 /// One lane's totals for one zone. Only the lane's owner writes them, so no atomic add is needed.
 #[repr(C, align(128))]
@@ -30,6 +31,8 @@ pub struct Zone {
     /// The table that entries are still moving out of.
     pub(crate) previous: Option<Table>,
     pub(crate) counters: Region<Counters>,
+    /// Whether its table could not be mapped, or a test has asked for every call to degrade.
+    pub(crate) is_degraded: bool,
     /// Whether a hit in `table` can be decided with nothing else looked at.
     pub(crate) is_plain: bool,
     /// Whether it is plain, and has no lists and no dry run either.

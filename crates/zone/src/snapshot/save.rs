@@ -40,6 +40,7 @@ impl Store {
     /// Gives the number of keys saved. Nothing may publish a daemon's zones meanwhile.
     pub fn save(self: &Arc<Self>, path: &Path) -> Result<u64> {
         let mut worker = Worker::new(self.clone())?;
+        worker.view.require(None)?;
         let draft = path.with_added_extension("new");
         let mut write = || {
             let file =
