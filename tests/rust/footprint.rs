@@ -1,37 +1,12 @@
 //! A check in shared memory allocates nothing and makes no system call.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use ratezone::{Call, Counter, Rate, Transport, Zone, key};
 
-use crate::support::{Algorithm, Fate, Site, Watchdog, fork, stats};
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::support::{ALLOCATIONS, Algorithm, Fate, Site, Watchdog, fork, stats};
 
 /// A small zone of each algorithm and of each kind of key, on the real clock.
 fn zones(site: &Site) -> Vec<Zone> {

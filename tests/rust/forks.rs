@@ -59,6 +59,37 @@ fn a_fork_while_other_threads_are_checking_leaves_the_child_able_to_check() {
     }
 }
 
+/// For a child whose directory has been closed: no mode keeps root out.
+fn give_up_root(site: &Site) {
+    if rustix::process::geteuid().is_root() {
+        rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
+    }
+    assert!(std::fs::read_dir(site.path()).is_err());
+}
+
+#[test]
+fn a_worker_that_has_lost_access_follows_a_new_limit_and_is_degraded_by_a_resize() {
+    let _watchdog = Watchdog::start();
+    for (size, expected) in [("64k", (false, Some(18))), ("128k", (true, None))] {
+        let site = Site::new(&bucket("z", 10, "64k"));
+        let zone = site.zone(Transport::Shared);
+        assert!(zone.allow("key").unwrap());
+        site.publish(&bucket("z", 20, size));
+        let set_mode =
+            |mode| std::fs::set_permissions(site.path(), PermissionsExt::from_mode(mode));
+        set_mode(0).unwrap();
+        let child = fork(|| {
+            give_up_root(&site);
+            let decision = zone.check("key").unwrap();
+            (decision.degraded(), (!decision.degraded()).then_some(decision.remaining))
+        });
+        let seen = child.join();
+        set_mode(0o700).unwrap();
+        assert_eq!(seen, expected);
+        assert_eq!(stats(&zone).count(Counter::Degraded), u64::from(seen.0));
+    }
+}
+
 #[test]
 fn a_child_that_can_no_longer_open_the_files_checks_and_is_known_alive_or_dead() {
     let _watchdog = Watchdog::start();
@@ -68,11 +99,7 @@ fn a_child_that_can_no_longer_open_the_files_checks_and_is_known_alive_or_dead()
     let set_mode = |mode| std::fs::set_permissions(site.path(), PermissionsExt::from_mode(mode));
     set_mode(0).unwrap();
     let holder = interrupt("locked", 0, Signal::STOP, || {
-        // No mode keeps root out.
-        if rustix::process::geteuid().is_root() {
-            rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
-        }
-        assert!(std::fs::read_dir(site.path()).is_err());
+        give_up_root(&site);
         zone.check("key").unwrap();
     });
     set_mode(0o700).unwrap();

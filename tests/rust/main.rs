@@ -8,6 +8,8 @@ mod damage;
 mod eviction;
 mod footprint;
 mod forks;
+mod fuzz;
+mod guarantees;
 mod outages;
 mod races;
 mod resizes;

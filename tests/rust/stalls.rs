@@ -143,6 +143,21 @@ fn an_exhausted_key_is_refused_at_once_while_its_stopped_holder_delays_a_resize(
 }
 
 #[test]
+fn a_daemon_starts_on_yet_another_size_while_a_stopped_holder_delays_a_resize() {
+    let _watchdog = Watchdog::start();
+    let mut site = Site::new(&bucket("z", 9, "64k"));
+    let zone = site.zone(Transport::Shared);
+    assert!(zone.allow("key").unwrap());
+    let holder = stop_at("locked", || drop(zone.check("key")));
+    site.publish(&bucket("z", 9, "128k"));
+    site.start_daemon(&format!("snapshot_interval = '100ms'\n{}", bucket("z", 9, "1m")));
+    assert_eq!(site.zone(Transport::Socket).check("other").unwrap().remaining, 8);
+    holder.resume();
+    wait_until("the zone has its size", || stats(&zone).rated_keys == 16_000);
+    assert_eq!((used(&zone, "key"), used(&zone, "other")), (2, 1));
+}
+
+#[test]
 fn exhausted_keys_are_refused_at_once_while_a_stopped_publisher_is_moving_one() {
     let _watchdog = Watchdog::start();
     for point in ["locked", "commit-pending", "committed", "tag-pending", "applied", "released"] {

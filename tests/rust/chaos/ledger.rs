@@ -125,10 +125,14 @@ impl Ledger {
     pub fn config(&self, mut spare: impl FnMut() -> u64) -> String {
         let mut text = "snapshot_interval = '100ms'\n".to_owned();
         for book in &self.books {
+            // A degraded `check_all` that passes is charged for the keys that it can reach.
+            let on_error = if book.zones.len() > 1 { "deny" } else { "allow" };
             for &(name, settings) in book.zones {
                 let size = 64 + book.keys / if settings == LOG { 4 } else { 12 } + spare();
                 let settings = settings.replace("LIMIT", &book.limit.to_string());
-                text += &format!("zones.{name} = {{ {settings}, size = '{size}k' }}\n");
+                text += &format!(
+                    "zones.{name} = {{ {settings}, size = '{size}k', on_error = '{on_error}' }}\n"
+                );
             }
         }
         text

@@ -30,6 +30,7 @@ const ROLES: [Role; 6] = [
 ];
 /// A process that runs and gives no answer for this long has hung.
 const HANG: Duration = Duration::from_secs(30);
+const LULL: Duration = Duration::from_millis(5);
 const SNAPSHOT: &str = "ratezone.snapshot";
 
 /// One role, and the process that now has it.
@@ -70,13 +71,9 @@ impl Seat {
 
     fn watch(&mut self) {
         let (now, answers) = (Instant::now(), self.pulse.answers.get());
-        if self.stopped_until.take_if(|until| *until <= now).is_some() {
-            self.send(Signal::CONT);
-        }
         if std::mem::replace(&mut self.answers, answers) != answers {
             self.answered_at = now;
         }
-        assert!(now - self.answered_at < HANG, "{:?} hangs", self.role);
     }
 
     /// Only a process that has just answered is struck, so that no kill hides a hang.
@@ -149,6 +146,10 @@ impl Chaos {
         self.launchers.retain_mut(|launcher| !launcher.has_ended());
     }
 
+    fn signals(&self) -> u64 {
+        self.seats.iter().map(|seat| seat.kills + seat.stops).sum()
+    }
+
     fn snapshot(&self) -> PathBuf {
         self.site.path().join("state").join(SNAPSHOT)
     }
@@ -157,25 +158,64 @@ impl Chaos {
         std::fs::read_to_string(self.site.path().join(name)).unwrap()
     }
 
-    /// Resumes those whose time is up, and fails on any fault so far.
+    /// Ends the stops whose time is up, some by a kill, and fails on any fault so far.
     fn watch(&mut self) {
         assert_eq!(self.read("faults"), "");
-        self.seats.iter_mut().for_each(Seat::watch);
+        for index in 0..ROLES.len() {
+            let seat = &mut self.seats[index];
+            seat.watch();
+            if seat.answered_at.elapsed() > HANG {
+                let (role, log) = (seat.role, self.read("log"));
+                let ending: Vec<_> = log.lines().rev().take(5).collect();
+                panic!("{role:?} gives no answer; the daemon's log, last line first: {ending:#?}");
+            }
+            if seat.stopped_until.take_if(|until| *until <= Instant::now()).is_some() {
+                if self.random.u8(..3) == 0 { self.kill(index) } else { seat.send(Signal::CONT) }
+            }
+        }
         let saved_at = self.snapshot().metadata().and_then(|file| file.modified()).ok();
         self.snapshots += u64::from(std::mem::replace(&mut self.saved_at, saved_at) != saved_at);
     }
 
-    /// Sends one signal.
-    fn strike(&mut self, may_stop: bool) {
-        self.stage.ledger.turn.add(1);
-        let index = loop {
+    /// Kills a process, and starts its successor.
+    fn kill(&mut self, index: usize) {
+        let seat = &mut self.seats[index];
+        seat.kills += 1;
+        if seat.role == Role::Daemon {
+            let status = self.site.end_daemon(Signal::KILL);
+            assert_eq!(status.signal(), Some(libc::SIGKILL), "{}", self.read("log"));
+            self.stage.daemon.set_pid(spawn_daemon(&mut self.site));
+        } else {
+            seat.send(Signal::KILL);
+            self.launch(index);
+        }
+    }
+
+    /// Waits for a process to strike. A lull means that a stopped one holds a key, and now and
+    /// then that stop is made to outlast the patience of those who wait.
+    fn choose(&mut self) -> usize {
+        let mut prolongs = self.random.u8(..5) == 0 || self.stage.degraded_mapped.get() == 0;
+        loop {
             self.watch();
             let index = self.random.usize(..ROLES.len());
             if self.seats[index].is_at_work(self.struck_at) {
-                break index;
+                return index;
+            }
+            if prolongs && self.seats.iter().all(|seat| seat.answered_at.elapsed() > LULL) {
+                prolongs = false;
+                for seat in &mut self.seats {
+                    let end = seat.answered_at + Duration::from_millis(700);
+                    seat.stopped_until = seat.stopped_until.map(|until| until.max(end));
+                }
             }
             std::thread::sleep(Duration::from_micros(100));
-        };
+        }
+    }
+
+    /// Kills or stops one process.
+    fn strike(&mut self, may_stop: bool) {
+        self.stage.ledger.turn.add(1);
+        let index = self.choose();
         self.struck_at = Instant::now();
         let (seat, random) = (&mut self.seats[index], &mut self.random);
         let is_daemon = seat.role == Role::Daemon;
@@ -183,24 +223,14 @@ impl Chaos {
             seat.spared_until = self.struck_at + Duration::from_millis(random.u64(..250));
         }
         if may_stop && random.bool() {
-            // Some stops outlast the patience of those who wait.
-            let milliseconds = match random.u8(..40) {
-                0 if is_daemon => 2200,
-                0 => 700,
-                _ => random.u64(..20),
-            };
+            // Socket clients give up on a silent daemon after two seconds.
+            let milliseconds =
+                if is_daemon && random.u8(..30) == 0 { 2200 } else { random.u64(..20) };
             seat.send(Signal::STOP);
             seat.stopped_until = Some(self.struck_at + Duration::from_millis(milliseconds));
             seat.stops += 1;
-        } else if is_daemon {
-            seat.kills += 1;
-            let status = self.site.end_daemon(Signal::KILL);
-            assert_eq!(status.signal(), Some(libc::SIGKILL), "{}", self.read("log"));
-            self.stage.daemon.set_pid(spawn_daemon(&mut self.site));
         } else {
-            seat.kills += 1;
-            seat.send(Signal::KILL);
-            self.launch(index);
+            self.kill(index);
         }
     }
 
@@ -247,11 +277,12 @@ fn random_kills_and_stops_of_workers_and_daemon_lose_no_charge_and_hang_nobody()
     assert_eq!(chaos.stage.degraded_mapped.get(), 0, "deaths alone degraded a mapped worker");
     let has_seen_everything = |chaos: &Chaos| {
         chaos.seats.iter().all(|seat| seat.kills > 0 && seat.stops > 0)
+            && chaos.stage.degraded_mapped.get() > 0
             && [reloads.get(), chaos.snapshots, chaos.stage.orphans.get()]
                 .iter()
                 .all(|&count| count > 1)
     };
-    while chaos.stage.ledger.turn.get() < signals || !has_seen_everything(&chaos) {
+    while chaos.signals() < signals || !has_seen_everything(&chaos) {
         chaos.strike(true);
     }
     chaos.calm_down();
@@ -280,7 +311,7 @@ fn random_kills_and_stops_of_workers_and_daemon_lose_no_charge_and_hang_nobody()
         chaos.seats.iter().map(|seat| (seat.role, (seat.kills, seat.stops))).collect();
     println!(
         "{} signals in {:.0?}; kills and stops: {struck:?}",
-        stage.ledger.turn.get(),
+        chaos.signals(),
         started.elapsed()
     );
     println!(

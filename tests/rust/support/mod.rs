@@ -1,11 +1,13 @@
 //! What the tests share: processes, runtime directories, zones of each algorithm, and a watchdog.
 
+mod allocator;
 mod process;
 mod site;
 mod watchdog;
 
 use std::time::{Duration, Instant};
 
+pub use allocator::{ALLOCATIONS, LARGEST_ALLOCATION};
 pub use process::{Child, Fate, SharedCount, fork, panic_text, race, shared_words};
 use ratezone::testing::Sandbox;
 use ratezone::{Config, Counter, Limiter, Transport, Zone, ZoneStats};
