@@ -1,6 +1,7 @@
 """The storage for the `limits` package."""
 
 import asyncio
+import hashlib
 import inspect
 import random
 import sys
@@ -16,7 +17,8 @@ from limits.strategies import STRATEGIES
 
 import ratezone
 import ratezone.limits
-from python_support import race, zones
+from python_support import race, running, zones
+from support import PATIENCE, wait_until
 
 START = 1_767_225_600
 each_strategy = pytest.mark.parametrize("strategy", sorted(STRATEGIES))
@@ -150,7 +152,70 @@ def test_processes_with_no_daemon_pass_exactly_the_limit_and_store_no_key(scratc
     assert not any(b"hunter2" in file.read_bytes() for file in (scratch / "run").iterdir())
 
 
-def test_a_zone_that_the_daemon_defines_is_used_as_it_is(daemon, open_window):
+@each_strategy
+def test_long_keys_are_limited_cleared_and_kept_apart(clock, open_window, strategy):
+    (window, _), item = open_window(strategy, clock.directory), parse("1/day")
+    keys = ["x" * 9000 + "a", "x" * 9000 + "b", "\N{GRINNING FACE}" * 2100, "\ud800" * 9000]
+    assert [window.hit(item, key) for key in keys * 2] == [True] * 4 + [False] * 4
+    assert window.get_window_stats(item, keys[0]).remaining == 0
+    window.clear(item, keys[0])
+    assert [window.test(item, key) for key in keys] == [True, False, False, False]
+
+
+def test_a_short_key_cannot_pose_as_a_long_one(scratch):
+    storage, long = storage_from_string(f"ratezone://{scratch}"), "x" * 9000
+    digest = hashlib.blake2b(long.encode(), digest_size=32)
+    keys = [long, digest.hexdigest(), "\xff" + digest.digest().decode("latin-1"), ""]
+    assert [storage.incr(key, 60) for key in keys] == [1] * 4
+
+
+@pytest.mark.parametrize("first_call", ["hit", "clear", "reset", "check"])
+def test_its_zones_come_back_after_the_daemon_rebuilds_the_directory(
+    daemon, open_window, first_call
+):
+    served, item = daemon(), parse("2/day")
+    window, storage = open_window("fixed-window", served.directory)
+    assert window.hit(item)
+    witness = ratezone.connect(served.directory).zone("limits.fixed-window")
+
+    def is_gone():
+        try:
+            witness.peek("k")
+        except ratezone.UnknownZoneError:
+            return True
+        return False
+
+    (served.directory / "ratezone.control").unlink()
+    served.ratectl("reload")
+    wait_until(is_gone, "the zone has gone")
+    if first_call == "clear":
+        window.clear(item)
+    elif first_call == "reset":
+        assert storage.reset() == 0
+    elif first_call == "check":
+        assert storage.check()
+    assert [window.hit(item) for _ in range(3)] == [True, True, False]
+
+
+def test_it_does_not_wait_for_a_daemon(scratch, monkeypatch):
+    monkeypatch.setenv("RATEZONE_WAIT", "1h")
+    program = f"""if True:
+        import limits, ratezone.limits
+        storage = limits.storage.storage_from_string("ratezone://{scratch}/run")
+        print(storage.reset(), storage.incr("k", 60))
+    """
+    with running(sys.executable, "-c", program) as worker:
+        assert worker.communicate(timeout=PATIENCE)[0] == "0 1\n"
+
+
+def test_a_bad_size_is_an_error_even_if_the_zone_exists(scratch):
+    assert storage_from_string(f"ratezone://{scratch}").incr("k", 60) == 1
+    with pytest.raises(ratezone.ConfigError, match="plenty"):
+        storage_from_string(f"ratezone://{scratch}?size=plenty").incr("k", 60)
+
+
+@pytest.mark.parametrize("query", ["", "?size=64MiB"])
+def test_a_zone_that_the_daemon_defines_is_used_as_it_is(daemon, open_window, query):
     served = daemon("""
         [zones."limits.fixed-window"]
         algorithm = "fixed-window"
@@ -159,7 +224,7 @@ def test_a_zone_that_the_daemon_defines_is_used_as_it_is(daemon, open_window):
         key = "secret"
         size = "1MiB"
     """)
-    window, _ = open_window("fixed-window", served.directory)
+    window, _ = open_window("fixed-window", f"{served.directory}{query}")
     assert [window.hit(parse("2/day")) for _ in range(3)] == [True, True, False]
     stats = served.stats()["limits.fixed-window"]
     assert (stats["size"], stats["live_keys"]) == (1 << 20, 1)
@@ -178,7 +243,7 @@ def test_with_no_decision_it_follows_on_error(ratezone_sandbox, monkeypatch, str
     log = {"algorithm": "sliding-log", "rate": "8/s", "on_error": on_error}
     names = {"limits.fixed-window": counter, "limits.sliding-window-counter": counter}
     sandbox = ratezone_sandbox(zones(**names, **{"limits.moving-window.8": log}))
-    monkeypatch.setattr(ratezone, "connect", lambda _: sandbox.limiter)
+    monkeypatch.setattr("ratezone.limits._zones.connect_now", lambda _: sandbox.limiter)
     storage = storage_from_string("ratezone://")
     window, item = STRATEGIES[strategy](storage), parse("5/day")
     with sandbox.degraded():

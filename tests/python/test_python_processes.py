@@ -1,7 +1,9 @@
 """One limit over threads, forked and spawned processes, and other languages."""
 
+import copy
 import json
 import multiprocessing
+import pickle
 import subprocess
 import sys
 import threading
@@ -50,6 +52,17 @@ def test_a_zone_and_a_limiter_can_be_sent_to_spawned_processes(daemon, transport
         assert sum(pool.map(count_passes, [limiter.zone("api")] * 4)) == 1000
         assert pool.submit(getattr, limiter, "transport").result() == transport
         assert pool.submit(limiter.check_all, [("api", "key")]).result().reason == "over_limit"
+
+
+@on_both_transports
+def test_a_limiter_and_its_zone_that_are_pickled_together_stay_together(daemon, transport):
+    limiter = ratezone.connect(daemon(CONFIG.format(9)).directory, transport)
+    pickled = pickle.dumps((limiter.zone("api"), limiter))
+    (api, first), (_, second) = pickle.loads(pickled), pickle.loads(pickled)
+    second.close()
+    assert first.check_all([(api, "key")]).remaining == 8
+    assert copy.copy(api).check("key").remaining == 7
+    assert copy.copy(first).transport == transport
 
 
 @on_both_transports

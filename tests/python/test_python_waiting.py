@@ -75,6 +75,40 @@ def test_ctrl_c_interrupts_a_wait(scratch):
         assert waiter.communicate(timeout=PATIENCE)[0] == "interrupted\n"
 
 
+def test_ctrl_c_interrupts_a_connect_that_waits_for_a_daemon(scratch, monkeypatch):
+    monkeypatch.setenv("RATEZONE_WAIT", "1h")
+    program = """if True:
+        import ratezone, signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            print("ready", flush=True)
+            ratezone.connect(sys.argv[1])
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with running(sys.executable, "-c", program, scratch) as waiter:
+        assert waiter.stdout.readline() == "ready\n"
+        wait_until(lambda: state_of(waiter.pid) == "S", "it sleeps")
+        waiter.send_signal(signal.SIGINT)
+        assert waiter.communicate(timeout=PATIENCE)[0] == "interrupted\n"
+
+
+def test_connect_waits_for_a_daemon_as_long_as_it_is_told(scratch, daemon, monkeypatch):
+    monkeypatch.setenv("RATEZONE_WAIT", "soon")
+    with pytest.raises(ratezone.Error, match="RATEZONE_WAIT"):
+        ratezone.connect(scratch / "run")
+    monkeypatch.setenv("RATEZONE_WAIT", "200ms")
+    started = time.monotonic()
+    with pytest.raises(ratezone.NoDaemonError):
+        ratezone.connect(scratch / "run")
+    assert time.monotonic() - started >= 0.2
+    monkeypatch.setenv("RATEZONE_WAIT", f"{PATIENCE}s")
+    with ThreadPoolExecutor(1) as pool:
+        connecting = pool.submit(ratezone.connect, scratch / "run")
+        daemon(directory=scratch / "run")
+        assert connecting.result().zone("api").allow("ann")
+
+
 def test_an_async_wait_lets_other_tasks_run_and_can_be_cancelled(scratch):
     api = ratezone.embedded(zones(api="1/day"), scratch).zone("api")
 

@@ -7,6 +7,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyString};
 use ratezone::{Call, MAX_COST};
 use ratezone_core::units::parse_count;
 
+use crate::bytecode;
 use crate::error::{raise, wrong_type};
 use crate::time::duration;
 
@@ -80,7 +81,7 @@ pub(crate) fn text<'a>(name: &str, value: &'a Bound<'_, PyAny>) -> PyResult<&'a 
 
 fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
     if !value.is_instance_of::<PyBool>() {
-        if let Ok(count @ ..=MAX_COST) = value.extract() {
+        if let Ok(count @ ..=MAX_COST) = bytecode::index(value) {
             return Ok(count);
         }
         if value.is_instance_of::<PyFloat>() || value.hasattr("__index__")? {

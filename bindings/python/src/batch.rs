@@ -6,6 +6,7 @@ use ratezone::Request;
 use smallvec::SmallVec;
 
 use crate::arguments::{Arguments, Given};
+use crate::bytecode;
 use crate::error::{invalid_argument, wrong_type};
 use crate::key::{Parts, items, join};
 use crate::limiter::{Blocking, Limiter};
@@ -65,8 +66,8 @@ fn snapshot<'py>(requests: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> 
         return Ok(tuple.clone());
     }
     let is_text = requests.is_instance_of::<PyString>() || requests.is_instance_of::<PyBytes>();
-    match requests.try_iter() {
-        Ok(each) if !is_text => PyTuple::new(requests.py(), each.collect::<PyResult<Vec<_>>>()?),
+    match bytecode::iterator(requests) {
+        Ok(each) if !is_text => bytecode::tuple(&each),
         _ => Err(wrong_type(&format!("requests must be a list of {SHAPES}"), requests)),
     }
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
 use ratezone::{Config, Error, ErrorKind};
 use toml::{Table, Value};
 
 use crate::arguments::text;
+use crate::bytecode;
 use crate::error::{raise, wrong_type};
 
 /// No setting is nested this deep, and a dict that holds itself must not overflow the stack.
@@ -20,11 +21,11 @@ pub(crate) enum Source {
 
 impl Source {
     pub(crate) fn read(config: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Ok(settings) = config.cast::<PyMapping>() {
-            return table(settings, "config", 0).map(Self::Dict);
+        if is_mapping(config) {
+            return table(config, "config", 0).map(Self::Dict);
         }
         let rule = "config must be the path of a TOML file or a dict";
-        let path: PathBuf = config.extract().map_err(|_| wrong_type(rule, config))?;
+        let path = bytecode::path(config).map_err(|_| wrong_type(rule, config))?;
         if path.as_os_str().as_encoded_bytes().contains(&b'\n') {
             return Err(fault(format!("{rule}, not TOML text; pass tomllib.loads(text)")));
         }
@@ -52,10 +53,15 @@ fn fault(message: String) -> PyErr {
     raise(Error::new(ErrorKind::Config, message))
 }
 
+/// Asking `collections.abc.Mapping` would run bytecode.
+fn is_mapping(value: &Bound<'_, PyAny>) -> bool {
+    ["items", "__getitem__"].iter().all(|name| value.get_type().hasattr(name).unwrap_or(false))
+}
+
 /// A setting of `None` is left out.
-fn table(settings: &Bound<'_, PyMapping>, place: &str, depth: usize) -> PyResult<Table> {
+fn table(settings: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Table> {
     let mut table = Table::new();
-    for item in settings.items()? {
+    for item in bytecode::items(settings)? {
         let (name, setting): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item.extract()?;
         let name = text(&format!("a key of {place}"), &name)?;
         if !setting.is_none() {
@@ -69,8 +75,8 @@ fn value(setting: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Valu
     if depth > MAX_DEPTH {
         return Err(fault(format!("{place} is nested too deeply; does it hold itself?")));
     }
-    if let Ok(settings) = setting.cast::<PyMapping>() {
-        table(settings, place, depth).map(Value::Table)
+    if is_mapping(setting) {
+        table(setting, place, depth).map(Value::Table)
     } else if setting.is_instance_of::<PyList>() || setting.is_instance_of::<PyTuple>() {
         let item = |item: PyResult<_>| value(&item?, place, depth + 1);
         setting.try_iter()?.map(item).collect::<PyResult<_>>().map(Value::Array)
@@ -83,7 +89,7 @@ fn value(setting: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Valu
         setting.extract().map(Value::Float)
     } else if setting.is_instance_of::<PyString>() {
         setting.extract().map(Value::String)
-    } else if let Ok(path) = setting.extract::<PathBuf>() {
+    } else if let Ok(path) = bytecode::path(setting) {
         Ok(Value::String(path.to_string_lossy().into()))
     } else {
         Err(wrong_type(&format!("{place} must be a str, int, bool, path, list or dict"), setting))

@@ -2,14 +2,28 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyType};
+
+/// The base class, and its subclasses by kind.
+pub(crate) fn classes(py: Python<'_>) -> PyResult<(&Bound<'_, PyType>, &Bound<'_, PyDict>)> {
+    static BASE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static BY_KIND: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    const MODULE: &str = "ratezone._errors";
+    Ok((BASE.import(py, MODULE, "Error")?, BY_KIND.import(py, MODULE, "BY_KIND")?))
+}
 
 /// The exception for `kind`, which is an `ErrorKind`'s word or `closed`.
 fn exception(kind: &str, message: &str) -> PyErr {
     Python::attach(|py| {
-        let made = py
-            .import("ratezone._errors")
-            .and_then(|errors| errors.call_method1("of_kind", (kind, message)));
-        made.map_or_else(|failure| failure, PyErr::from_value)
+        let make = || {
+            let (base, by_kind) = classes(py)?;
+            let class = by_kind.get_item(kind)?.unwrap_or_else(|| base.clone().into_any());
+            let error = class.call1((message,))?;
+            error.setattr("kind", kind)?;
+            Ok(error)
+        };
+        make().map_or_else(|failure| failure, PyErr::from_value)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Python values as keys. Text is borrowed from its `str` or `bytes`, and not copied.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 
 use pyo3::intern;
@@ -10,6 +10,7 @@ use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple, PyType};
 use ratezone::Key;
 use smallvec::SmallVec;
 
+use crate::bytecode;
 use crate::error::wrong_type;
 
 const KEY_TYPES: &str = "a key must be a str, bytes, int, ipaddress address or a tuple of those";
@@ -85,7 +86,9 @@ impl<'a> Part<'a> {
                 Ok(text) => Ok(Self::Borrowed(text.into())),
                 // JSON from a client can hold a lone surrogate, which is no reason to fail.
                 Err(_) => value
-                    .call_method1("encode", ("utf-8", "surrogatepass"))?
+                    .py()
+                    .get_type::<PyString>()
+                    .call_method1("encode", (value, "utf-8", "surrogatepass"))?
                     .extract()
                     .map(Self::Owned),
             };
@@ -117,16 +120,22 @@ impl<'a> Part<'a> {
     }
 }
 
-fn address(value: &Bound<'_, PyAny>) -> PyResult<Option<IpAddr>> {
+/// `IPv4Address` and `IPv6Address`.
+pub(crate) fn address_classes(py: Python<'_>) -> PyResult<[&Bound<'_, PyType>; 2]> {
     static V4: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     static V6: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let py = value.py();
-    let packed = || value.getattr(intern!(py, "packed"));
-    if value.is_instance(V4.import(py, "ipaddress", "IPv4Address")?)? {
-        return Ok(Some(packed()?.extract::<[u8; 4]>()?.into()));
+    Ok([V4.import(py, "ipaddress", "IPv4Address")?, V6.import(py, "ipaddress", "IPv6Address")?])
+}
+
+fn address(value: &Bound<'_, PyAny>) -> PyResult<Option<IpAddr>> {
+    let [v4, v6] = address_classes(value.py())?;
+    // Every public way to the number runs bytecode, so its slot is read, where there is one.
+    let number = || value.getattr(intern!(value.py(), "_ip")).or_else(|_| bytecode::int(value));
+    if value.is_instance(v4)? {
+        return Ok(Some(Ipv4Addr::from_bits(number()?.extract()?).into()));
     }
-    if value.is_instance(V6.import(py, "ipaddress", "IPv6Address")?)? {
-        return Ok(Some(packed()?.extract::<[u8; 16]>()?.into()));
+    if value.is_instance(v6)? {
+        return Ok(Some(Ipv6Addr::from_bits(number()?.extract()?).into()));
     }
     Ok(None)
 }

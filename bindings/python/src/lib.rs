@@ -6,12 +6,14 @@
 
 mod arguments;
 mod batch;
+mod bytecode;
 mod config;
 mod decision;
 mod error;
 mod handle;
 mod key;
 mod limiter;
+mod origin;
 mod sandbox;
 mod shortcut;
 mod time;
@@ -26,7 +28,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         decision::Decision,
-        limiter::{Limiter, connect, embedded},
+        limiter::{Limiter, connect, connect_now, embedded},
         sandbox::Sandbox,
         wait::Wait,
         zone::Zone,
@@ -37,6 +39,9 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // Importing runs bytecode, which no later call may do. See `bytecode`.
+        crate::error::classes(module.py())?;
+        crate::key::address_classes(module.py())?;
         crate::shortcut::install(module.py())
     }
 }

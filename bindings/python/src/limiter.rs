@@ -1,18 +1,21 @@
 //! A connection to the zones of one runtime directory.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use ratezone::{Counter, Transport, ZoneStats};
+use ratezone::{Counter, ErrorKind, Transport, ZoneStats};
+use ratezone_core::units::parse_time;
 
 use crate::arguments::{Given, text};
 use crate::batch::with_requests;
+use crate::bytecode;
 use crate::config::Source;
 use crate::decision::Decision;
 use crate::error::{raise, wrong_type};
 use crate::handle::Handle;
+use crate::origin::{Address, Origin};
 use crate::zone::Zone;
 
 /// Whether a call may sleep or do I/O.
@@ -20,25 +23,6 @@ use crate::zone::Zone;
 pub(crate) enum Blocking {
     Allowed,
     Never,
-}
-
-/// How another process reaches the same zones.
-#[derive(Clone)]
-pub(crate) enum Origin {
-    Directory(Option<PathBuf>, Transport),
-    Sandbox,
-}
-
-impl Origin {
-    /// The arguments of [`connect`].
-    pub(crate) fn for_pickle(&self) -> PyResult<(Option<PathBuf>, &'static str)> {
-        match self {
-            Self::Directory(directory, transport) => Ok((directory.clone(), transport.as_str())),
-            Self::Sandbox => Err(PyTypeError::new_err(
-                "a sandbox's zones are private and cannot be pickled; fork, or use embedded()",
-            )),
-        }
-    }
 }
 
 /// The zones of one runtime directory. Threads may share it, and it survives a fork.
@@ -61,7 +45,37 @@ pub(crate) fn connect(
     transport: &str,
 ) -> PyResult<Limiter> {
     let transport = transport.parse().map_err(raise)?;
-    Limiter::open(py, directory, |directory| ratezone::Limiter::connect(directory, transport))
+    let (patience, started) = (patience().map_err(raise)?, Instant::now());
+    Limiter::open(py, directory, |directory| {
+        loop {
+            // Python handles signals only between these turns.
+            let turn = patience.saturating_sub(started.elapsed()).min(Duration::from_millis(50));
+            match py.detach(|| ratezone::Limiter::connect_within(directory, transport, turn)) {
+                Err(error)
+                    if error.kind() == ErrorKind::NoDaemon && started.elapsed() < patience =>
+                {
+                    py.check_signals()?;
+                }
+                connected => return connected.map_err(raise),
+            }
+        }
+    })
+}
+
+/// How long `connect` waits for a daemon to start.
+fn patience() -> ratezone::Result<Duration> {
+    let text = std::env::var("RATEZONE_WAIT").ok().filter(|text| !text.is_empty());
+    let time = text.map_or(Ok(0), |text| parse_time(&text));
+    time.map(Duration::from_nanos).map_err(|error| error.at("RATEZONE_WAIT"))
+}
+
+/// As `connect`, but it never waits for a daemon to start.
+#[pyfunction]
+pub(crate) fn connect_now(py: Python<'_>, directory: Given<'_, '_>) -> PyResult<Limiter> {
+    Limiter::open(py, directory, |directory| {
+        py.detach(|| ratezone::Limiter::connect_within(directory, Transport::Auto, Duration::ZERO))
+            .map_err(raise)
+    })
 }
 
 /// Creates the zones of `config`, a TOML file's path or a dict, with no daemon, or joins them if
@@ -69,9 +83,9 @@ pub(crate) fn connect(
 #[pyfunction]
 #[pyo3(signature = (config, directory=None))]
 pub(crate) fn embedded(config: &Bound<'_, PyAny>, directory: Given<'_, '_>) -> PyResult<Limiter> {
-    let source = Source::read(config)?;
-    Limiter::open(config.py(), directory, |directory| {
-        ratezone::embedded(&source.load()?, directory)
+    let (py, source) = (config.py(), Source::read(config)?);
+    Limiter::open(py, directory, |directory| {
+        py.detach(|| ratezone::embedded(&source.load()?, directory)).map_err(raise)
     })
 }
 
@@ -84,15 +98,16 @@ impl Limiter {
     fn open(
         py: Python<'_>,
         directory: Given<'_, '_>,
-        open: impl FnOnce(Option<&Path>) -> ratezone::Result<ratezone::Limiter> + Send,
+        open: impl FnOnce(Option<&Path>) -> PyResult<ratezone::Limiter>,
     ) -> PyResult<Self> {
         let read = |value: &Bound<'_, PyAny>| {
-            value.extract::<PathBuf>().map_err(|_| wrong_type("directory must be a path", value))
+            bytecode::path(value).map_err(|_| wrong_type("directory must be a path", value))
         };
         let directory = directory.map(read).transpose()?;
-        let limiter = py.detach(|| open(directory.as_deref())).map_err(raise)?;
+        let limiter = open(directory.as_deref())?;
         let directory = directory.map(std::path::absolute).transpose()?;
-        let origin = Origin::Directory(directory, limiter.transport());
+        let origin =
+            Origin::Directory(Py::new(py, Address { directory, transport: limiter.transport() })?);
         Ok(Self::new(py, limiter, origin))
     }
 
@@ -135,7 +150,7 @@ impl Limiter {
         }
         let limiter = self.limiter.get(py)?;
         let zone = py.detach(|| limiter.zone(text)).map_err(raise)?;
-        let zone = Bound::new(py, Zone::new(zone, self.origin.clone()))?;
+        let zone = Bound::new(py, Zone::new(zone, self.origin.clone_ref(py)))?;
         // Another thread may have closed the limiter, or found the same zone, meanwhile.
         self.limiter.with(py, |_| ())?;
         Ok(self.zones.bind(py).call_method1("setdefault", (name, zone))?.cast_into()?)
@@ -235,7 +250,7 @@ impl Limiter {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py>> {
-        Ok((py.import("ratezone._pickling")?.getattr("limiter")?, (self.origin.for_pickle()?,)))
+        Ok((py.import("ratezone._pickling")?.getattr("limiter")?, (self.origin.for_pickle(py)?,)))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

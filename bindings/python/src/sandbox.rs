@@ -5,7 +5,8 @@ use pyo3::prelude::*;
 use crate::arguments::Given;
 use crate::config::Source;
 use crate::error::{invalid_argument, raise};
-use crate::limiter::{Limiter, Origin};
+use crate::limiter::Limiter;
+use crate::origin::Origin;
 use crate::time::{duration, to_seconds};
 
 /// The real engine, on private zones and a manual clock.

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBool;
 use ratezone_core::units::parse_seconds;
 
+use crate::bytecode;
 use crate::error::{invalid_argument, wrong_type};
 
 /// `time` as a float that reads back as no fewer nanoseconds, so a wait is never cut short.
@@ -38,9 +39,11 @@ fn from_seconds(seconds: f64) -> Option<Duration> {
 
 /// Reads the argument called `name`: seconds from 0 up, or a `timedelta`.
 pub(crate) fn duration(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    let seconds = match value.extract::<f64>() {
+    let seconds = match bytecode::float(value) {
         Ok(seconds) if !value.is_instance_of::<PyBool>() => seconds,
-        _ if value.hasattr("total_seconds")? => value.call_method0("total_seconds")?.extract()?,
+        _ if value.hasattr("total_seconds")? => {
+            bytecode::call(&value.getattr("total_seconds")?)?.extract()?
+        }
         _ => return Err(wrong_type(&format!("{name} must be seconds or a timedelta"), value)),
     };
     from_seconds(seconds).ok_or_else(|| {

@@ -9,7 +9,7 @@ use crate::decision::Decision;
 use crate::error::raise;
 use crate::handle::Handle;
 use crate::key::with_key;
-use crate::limiter::Origin;
+use crate::origin::Origin;
 
 /// One zone of a `Limiter`. Threads may share it, and it goes on working in a forked child.
 #[pyclass(module = "ratezone", frozen)]
@@ -168,7 +168,7 @@ impl Zone {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py>> {
         let find = py.import("ratezone._pickling")?.getattr("zone")?;
-        Ok((find, (self.origin.for_pickle()?, self.name)))
+        Ok((find, (self.origin.for_pickle(py)?, self.name)))
     }
 
     fn __repr__(&self) -> String {

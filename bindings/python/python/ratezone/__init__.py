@@ -8,7 +8,7 @@
 A refusal is a `Decision`. An `Error` is the caller's mistake, or a failure to connect.
 """
 
-from ratezone import _methods
+from ratezone import _methods, _pickling  # noqa: F401 - the native module must find it loaded
 from ratezone._errors import (
     ClosedError,
     ConfigError,

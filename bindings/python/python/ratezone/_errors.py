@@ -61,14 +61,8 @@ class ClosedError(Error, ValueError):
     kind = "closed"
 
 
-_CLASSES = {subclass.kind: subclass for subclass in Error.__subclasses__()}
-
-
-def of_kind(kind: str, message: str) -> Error:
-    """Makes the exceptions that the native module raises."""
-    error = _CLASSES.get(kind, Error)(message)
-    error.kind = kind
-    return error
+BY_KIND = {subclass.kind: subclass for subclass in Error.__subclasses__()}
+"""For the native module. None may define `__init__`, which would run under Rust's frames."""
 
 
 class RateLimitedError(Exception):
@@ -84,5 +78,5 @@ class RateLimitedError(Exception):
         return f"zone {self.decision.zone!r} refused the call ({self.decision.reason}); {advice}"
 
 
-for _public in (Error, RateLimitedError, *_CLASSES.values()):
+for _public in (Error, RateLimitedError, *BY_KIND.values()):
     _public.__module__ = "ratezone"

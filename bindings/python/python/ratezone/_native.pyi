@@ -5,7 +5,17 @@ from typing_extensions import Self, disjoint_base
 
 from ratezone._types import Color, Config, Key, Outcome, Path, Reason, Request, Seconds, ZoneStats
 
-__all__ = ["VERSION", "Decision", "Limiter", "Sandbox", "Wait", "Zone", "connect", "embedded"]
+__all__ = [
+    "VERSION",
+    "Decision",
+    "Limiter",
+    "Sandbox",
+    "Wait",
+    "Zone",
+    "connect",
+    "connect_now",
+    "embedded",
+]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -14,6 +24,7 @@ VERSION: str
 def connect(
     directory: Path | None = None, transport: Literal["auto", "shared", "socket"] = "auto"
 ) -> Limiter: ...
+def connect_now(directory: Path | None) -> Limiter: ...
 def embedded(config: Config, directory: Path | None = None) -> Limiter: ...
 
 @final

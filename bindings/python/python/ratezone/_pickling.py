@@ -1,16 +1,18 @@
-"""A pickled limiter or zone is its address, so that a spawned process reaches the same usage."""
+"""A pickled limiter or zone is its address, so that a spawned process reaches the same usage.
 
-from typing import Literal, TypeAlias
+An address unpickles as a new limiter, once for everything in the pickle that holds it.
+"""
 
-from ratezone._native import Limiter, Zone, connect
-from ratezone._types import Path
+from copy import copy
+from typing import cast
 
-Address: TypeAlias = tuple[Path | None, Literal["shared", "socket"]]
-
-
-def limiter(address: Address) -> Limiter:
-    return connect(*address)
+from ratezone._native import Limiter, Zone
 
 
-def zone(address: Address, name: str) -> Zone:
+def limiter(address: object) -> Limiter:
+    # `copy.copy` of a limiter or zone hands over the address itself.
+    return address if isinstance(address, Limiter) else cast(Limiter, copy(address))
+
+
+def zone(address: object, name: str) -> Zone:
     return limiter(address).zone(name)

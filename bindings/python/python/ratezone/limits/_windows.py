@@ -5,9 +5,12 @@ counter is two expiring counters, because `limits` reads both counts and weighs 
 """
 
 import time
+from collections.abc import Callable
+from hashlib import blake2b
 from math import floor
+from typing import TypeVar
 
-from ratezone import Decision, Error
+from ratezone import Decision, Error, UnknownZoneError, Zone
 from ratezone.limits._zones import (
     FIXED_WINDOW,
     MAX_COUNT,
@@ -18,6 +21,11 @@ from ratezone.limits._zones import (
 
 # A counter is read with no period. Under the longest one, it keeps the end that it has.
 _ANY_PERIOD = f"{MAX_COUNT}/732d"
+
+# A zone takes keys of 8,192 bytes, and a character is at most four.
+_LONGEST_KEY = 8192 // 4
+
+R = TypeVar("R")
 
 
 class WouldBlockError(Exception):
@@ -31,6 +39,14 @@ def _used(decision: Decision) -> int:
     return decision.limit - decision.remaining
 
 
+def _fitted(key: str) -> str | bytes:
+    """`key`, or its digest if a zone might reject it. A remote client may have chosen it."""
+    if 0 < len(key) <= _LONGEST_KEY:
+        return key
+    # No text encodes to this first byte, so no short key can pose as a digest.
+    return b"\xff" + blake2b(key.encode("utf-8", "surrogatepass"), digest_size=32).digest()
+
+
 def _counter(key: str, window: float) -> str:
     """The counter of `key` in one window, which are numbered from the epoch."""
     return f"{key}/{int(window)}"
@@ -42,9 +58,22 @@ class Windows:
     def __init__(self, zones: Zones) -> None:
         self._zones = zones
 
+    def _retrying(self, action: Callable[[], R]) -> R:
+        """A daemon that rebuilds its directory keeps only its own zones, so ours are made again."""
+        try:
+            return action()
+        except UnknownZoneError:
+            self._zones.forget()
+        return action()
+
     def _call(self, op: str, zone: str, key: str, cost: int, rate: str) -> Decision:
-        decision: Decision = getattr(self._zones.open(zone), op)(key, cost, rate=rate)
+        decision: Decision = self._retrying(
+            lambda: getattr(self._zones.open(zone), op)(_fitted(key), cost, rate=rate)
+        )
         return decision
+
+    def _reset(self, zones: Callable[[], list[Zone]], key: str) -> None:
+        self._retrying(lambda: [zone.reset(_fitted(key)) for zone in zones()])
 
     def _read(self, zone: str, key: str) -> Decision:
         return self._call("peek", zone, key, 0, _ANY_PERIOD)
@@ -94,21 +123,23 @@ class Windows:
         return previous, left if previous else 0.0, current, left + expiry
 
     def clear_sliding_window(self, key: str, expiry: int) -> None:
-        zone, window = self._zones.open(SLIDING_WINDOW_COUNTER), time.time() // expiry
-        zone.reset(_counter(key, window - 1))
-        zone.reset(_counter(key, window))
+        window = time.time() // expiry
+        for counter in (_counter(key, window - 1), _counter(key, window)):
+            self._reset(lambda: [self._zones.open(SLIDING_WINDOW_COUNTER)], counter)
 
     def clear(self, key: str) -> None:
-        for zone in self._zones.existing():
-            zone.reset(key)
+        self._reset(self._zones.existing, key)
 
     def reset(self) -> int:
-        return sum(zone.clear() for zone in self._zones.existing())
+        return self._retrying(lambda: sum(zone.clear() for zone in self._zones.existing()))
 
     def check(self) -> bool:
-        try:
+        def is_healthy() -> bool:
             zones = self._zones.existing() or [self._zones.open(FIXED_WINDOW)]
             return not any(zone.peek("health").degraded for zone in zones)
+
+        try:
+            return self._retrying(is_healthy)
         except Error:
             return False
 
@@ -118,7 +149,10 @@ class EagerWindows(Windows):
 
     def _call(self, op: str, zone: str, key: str, cost: int, rate: str) -> Decision:
         opened = self._zones.opened.get(zone)
-        decision = None if opened is None else opened._try(op, key, cost, None, rate)
+        try:
+            decision = None if opened is None else opened._try(op, _fitted(key), cost, None, rate)
+        except UnknownZoneError:
+            decision = None
         if decision is None:
             raise WouldBlockError
         return decision

@@ -8,6 +8,7 @@ from limits.errors import ConfigurationError
 
 import ratezone
 from ratezone import Limiter, Zone
+from ratezone._native import connect_now
 
 MAX_COUNT = 10**15
 """The largest count of a rate."""
@@ -59,11 +60,19 @@ class Zones:
 
     def open(self, name: str) -> Zone:
         """The zone called `name`, made if the directory lacks it or the URI gives its size."""
-        if name not in self.opened:
-            if self._size is not None or self._find(name) is None:
+        zone = self.opened.get(name)
+        if zone is None:
+            if self._find(name) is None:
                 self._make(name)
-            self.opened[name] = self._checked(self._connect(), name)
-        return self.opened[name]
+            elif self._size is not None:
+                self._resize(name)
+            zone = self.opened[name] = self._checked(self._connect(), name)
+        return zone
+
+    def forget(self) -> None:
+        """Starts afresh, once a zone has gone. The limiter goes too, since it keeps its zones."""
+        self._limiter = None
+        self.opened.clear()
 
     def existing(self) -> list[Zone]:
         """Those that any process has made so far."""
@@ -74,9 +83,11 @@ class Zones:
         return [zone for zone in map(self._find, _SETTINGS) if zone is not None]
 
     def _connect(self) -> Limiter:
-        if self._limiter is None:
-            self._limiter = ratezone.connect(self._directory)
-        return self._limiter
+        limiter = self._limiter
+        if limiter is None:
+            # The storage works with no daemon, so RATEZONE_WAIT is not for it.
+            limiter = self._limiter = connect_now(self._directory)
+        return limiter
 
     def _find(self, name: str) -> Zone | None:
         with suppress(ratezone.NoDaemonError, ratezone.UnknownZoneError):
@@ -91,6 +102,17 @@ class Zones:
             raise ratezone.PermissionDeniedError(
                 f"cannot make zone {name!r}: {error}; or define it in the daemon's configuration"
             ) from None
+
+    def _resize(self, name: str) -> None:
+        """Leaves the zone as it is if it is the daemon's, or not this process's to change."""
+        if self._connect().transport == "socket":
+            return
+        try:
+            with suppress(ratezone.PermissionDeniedError):
+                self._make(name)
+        except ratezone.ConfigError as error:
+            if "belongs to ratezoned" not in str(error):
+                raise
 
     @staticmethod
     def _checked(limiter: Limiter, name: str) -> Zone:
