@@ -273,9 +273,11 @@ impl Worker {
         identity: Identity,
         cost: u64,
     ) -> Option<bool> {
+        let place = zone.table.place(identity);
+        // The entry is on its way while the clock is read.
+        zone.table.prefetch_home(&place);
         let now = if zone.suits_spans { self.rough_now() } else { self.now() };
         let ask = Ask::new(Op::Check, &Call::new().cost(cost), u64::MAX);
-        let place = zone.table.place(identity);
         match self.step::<false, _>(
             zone,
             algorithm,

@@ -213,6 +213,9 @@ impl Table {
     pub(crate) fn prefetch(&self, place: &Place) {
         memory::prefetch(&self.sets, self.first_set(place), 1);
         memory::prefetch(&self.slots, self.home(place) & !1, 2);
+        if self.records_per_slot == 1 {
+            memory::prefetch(&self.records, self.home(place) & !1, 2);
+        }
     }
 
     /// Starts loading what [`Table::candidate`] reads first.
@@ -243,10 +246,6 @@ impl Table {
         let mut index = self.home(place);
         let holds_key = |index: usize| load(&self.slots[index].identity) == place.identity;
         if !(self.is_cached && holds_key(index)) {
-            memory::prefetch(&self.slots, index & !1, 2);
-            if self.records_per_slot == 1 {
-                memory::prefetch(&self.records, index, 1);
-            }
             let mut set = self.first_set(place);
             let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
             if ways == 0 {
