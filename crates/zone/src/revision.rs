@@ -161,7 +161,12 @@ impl<'a> Revision<'a> {
             return Ok(());
         }
         let is_resized = geometry != listing.table.geometry;
-        if listing.previous.is_some() && is_resized {
+        let has_same_slots =
+            settings.shape.records() == listing.definition.settings.shape.records();
+        if listing.previous.is_some() && is_resized && has_same_slots && !self.refuses_losses {
+            // A stopped worker must not keep a daemon from starting. Its next rounds try again.
+            self.notes.push(format!("zone {name:?} takes its new size once its last resize ends"));
+        } else if listing.previous.is_some() && is_resized {
             return Err(refusal(format!(
                 "zone {name:?} is still being resized, held up by a stopped process"
             )));
