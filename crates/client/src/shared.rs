@@ -68,7 +68,7 @@ pub(crate) fn at_once<T>(
         move |sessions| {
             let mut sessions = sessions.try_borrow_mut().ok()?;
             let Session { worker, zones, .. } = sessions.current(&zone.limiter.link)?;
-            if worker.is_inherited() || worker.is_outdated() {
+            if !worker.is_ready() {
                 return None;
             }
             decide(worker, bound(zones, zone)?)
@@ -227,6 +227,7 @@ impl Session {
             calls.push(zone(request).prepare(op, request.key, &request.call, own_limit)?);
         }
         if calls.len() > 1
+            && self.worker.is_ready()
             && let Some((index, verdict)) = self.worker.pass_all_at_once(&calls)
         {
             return Ok(Progress::Done(verdict, index));

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
 use ratezone_core::units::SECOND;
-use rustix::time::ClockId;
 
 use crate::control::Header;
+use crate::memory::One;
 
 /// A thread reads the exact time this often in a tick before it settles for spans.
 const EXACT_READS_PER_TICK: u32 = 64;
@@ -21,14 +21,20 @@ const SPANS_PER_REFILL: u64 = 100;
 /// A step of the wall clock is noticed within this time.
 const WALL_CHECK_INTERVAL: u64 = 1_000_000;
 
+type Query = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int;
+type Tick = (i64, i64);
+
 #[inline(always)]
-fn query(
-    call: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int,
-    clock: libc::clockid_t,
-) -> u64 {
+fn query_raw(call: Query, clock: libc::clockid_t) -> libc::timespec {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: both calls write one `timespec`, and cannot fail for the clocks used here.
     unsafe { call(clock, &raw mut time) };
+    time
+}
+
+#[inline(always)]
+fn query(call: Query, clock: libc::clockid_t) -> u64 {
+    let time = query_raw(call, clock);
     (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64)
 }
 
@@ -79,7 +85,7 @@ pub(crate) struct Clock {
     /// The last exact reading, and the end of the span that it starts.
     last: Now,
     /// The coarse clock just before that reading.
-    tick: u64,
+    tick: Tick,
     spans_left: u32,
     reads_in_tick: u32,
     /// Steady time minus this process's monotonic time, or `None` for the manual clock.
@@ -96,7 +102,7 @@ impl Clock {
         let last = Now::default();
         Self {
             last,
-            tick: 0,
+            tick: (0, 0),
             spans_left: 0,
             reads_in_tick: 0,
             offset,
@@ -131,34 +137,35 @@ impl Clock {
     #[cold]
     fn note(&mut self, time: u64) {
         if time.wrapping_sub(self.reviewed_at) > SECOND {
-            (self.reviewed_at, self.is_review_due) = (time, true);
+            (self.reviewed_at, self.is_review_due, self.spans_left) = (time, true, 0);
         }
     }
 
-    /// A span that the present lies in.
+    /// A span that the present lies in, unless a review is due.
     #[inline(always)]
-    pub(crate) fn rough(&mut self, header: &Header) -> Now {
-        // rustix calls the vDSO directly, which saves a third of the cost.
-        let tick = rustix::time::clock_gettime(ClockId::MonotonicCoarse);
-        let tick = (tick.tv_sec as u64) << 32 | tick.tv_nsec as u64;
-        if tick != self.tick || self.spans_left == 0 {
-            self.renew(tick, header);
-        } else {
-            self.spans_left -= 1;
+    pub(crate) fn rough(&mut self, header: &One<Header>) -> Option<Now> {
+        let tick = query_raw(libc::clock_gettime, libc::CLOCK_MONOTONIC_COARSE);
+        if (tick.tv_sec, tick.tv_nsec) == self.tick
+            && let Some(left) = self.spans_left.checked_sub(1)
+        {
+            self.spans_left = left;
+        } else if !self.renew((tick.tv_sec, tick.tv_nsec), header) {
+            return None;
         }
-        self.last
+        Some(self.last)
     }
 
-    /// Reads the exact time. It starts a span only in a thread that is busy.
+    /// Reads the exact time. It starts a span only in a thread that is busy. False if a review is due.
     #[cold]
     #[inline(never)]
-    fn renew(&mut self, tick: u64, header: &Header) {
+    fn renew(&mut self, tick: Tick, header: &One<Header>) -> bool {
         self.reads_in_tick =
             if tick == self.tick { self.reads_in_tick.saturating_add(1) } else { 0 };
         let is_busy = self.reads_in_tick >= EXACT_READS_PER_TICK && self.offset.is_some();
         let (spans, span) = if is_busy { (SPANS_PER_READ, self.span) } else { (0, 0) };
         let now = self.exact(header);
-        (self.tick, self.spans_left) = (tick, spans);
+        (self.tick, self.spans_left) = (tick, if self.is_review_due { 0 } else { spans });
         self.last = Now { latest: now.earliest.saturating_add(span), ..now };
+        !self.is_review_due
     }
 }

@@ -149,9 +149,9 @@ impl Control {
         self.append(COUNTERS_BYTES)
     }
 
-    pub(crate) fn counters(&self, at: u64) -> Result<Region<Counters>> {
+    pub(crate) fn counters(&self, at: u64) -> Result<One<[Counters; LANES]>> {
         self.with_file(|file| {
-            Ok(Region::within(&memory::map(file, at / BLOCK * BLOCK, COUNTERS_BYTES)?, 0, LANES))
+            Ok(Region::within(&memory::map(file, at / BLOCK * BLOCK, COUNTERS_BYTES)?, 0, 1).one(0))
         })
     }
 

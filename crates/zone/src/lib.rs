@@ -7,6 +7,7 @@
 //! may make this crate panic, loop for ever or touch memory outside a mapping. `unsafe` is confined
 //! to `memory`, `presence` and `clock`.
 
+mod allow;
 #[cfg(feature = "fault-injection")]
 mod audit;
 mod catalog;

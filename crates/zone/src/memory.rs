@@ -38,7 +38,7 @@ shareable! {
     crate::table::Set = 64;
     crate::table::SharedRecord = 16;
     crate::table::Slot = 48;
-    crate::zone::Counters = 128;
+    [crate::zone::Counters; crate::control::LANES] = 65_536;
 }
 
 /// An array of `T` that other processes see too.

@@ -81,7 +81,7 @@ impl<'a> Revision<'a> {
                 }
                 other => Some(other?),
             };
-            if crate::zone::is_garbled(&self.control.counters(listing.counters_at)?) {
+            if crate::zone::is_garbled(&*self.control.counters(listing.counters_at)?) {
                 self.notes.push(format!(
                     "the totals of zone {:?} are damaged, and start again from 0",
                     listing.name()

@@ -91,6 +91,22 @@ pub(crate) struct Entry<'a> {
     pub head: Head,
 }
 
+/// An [`Entry`] whose state is yet to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Hit<'a> {
+    slot: &'a Slot,
+    index: usize,
+    pub version: Word,
+}
+
+impl<'a> Hit<'a> {
+    #[inline(always)]
+    pub(crate) fn read(self) -> Entry<'a> {
+        let Self { slot, index, version } = self;
+        Entry { slot, index, version, head: load(&slot.head) }
+    }
+}
+
 /// A lock that someone else holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocker<'a> {
@@ -218,7 +234,7 @@ impl Table {
         }
     }
 
-    /// Starts loading what [`Table::candidate`] reads first.
+    /// Starts loading what [`Table::hit`] reads first.
     #[inline(always)]
     pub(crate) fn prefetch_home(&self, place: &Place) {
         if self.is_cached {
@@ -238,23 +254,32 @@ impl Table {
         }
     }
 
-    /// The slot that most likely holds the key, read, and whether it seemed to.
+    /// The key's slot, if it is the first one looked at. Its lock may be held.
     #[inline(always)]
-    pub(crate) fn candidate(&self, place: &Place) -> Option<(Entry<'_>, bool)> {
+    pub(crate) fn hit(&self, place: &Place) -> Option<Hit<'_>> {
         // A wrong guess costs little within the caches, and a right one spares the tags. Beyond
         // them it would put two trips to memory in a row.
-        let mut index = self.home(place);
-        let holds_key = |index: usize| load(&self.slots[index].identity) == place.identity;
-        if !(self.is_cached && holds_key(index)) {
-            let mut set = self.first_set(place);
-            let mut ways = memory::ways_tagged(&self.sets[set], place.tag());
-            if ways == 0 {
-                set = self.second_set(place);
-                ways = memory::ways_tagged(&self.sets[set], place.tag());
-            }
-            index = set * WAYS + std::num::NonZero::new(ways)?.trailing_zeros() as usize;
+        if !self.is_cached {
+            memory::prefetch(&self.slots, self.home(place) & !1, 2);
+        } else if let hit @ Some(_) = self.hit_at(self.home(place), place) {
+            return hit;
         }
-        Some((self.entry_at(index), holds_key(index)))
+        let mut set = self.first_set(place);
+        let mut ways = memory::ways_tagged(self.sets.get(set)?, place.tag());
+        if ways == 0 {
+            set = self.second_set(place);
+            ways = memory::ways_tagged(self.sets.get(set)?, place.tag());
+        }
+        self.hit_at(set * WAYS + std::num::NonZero::new(ways)?.trailing_zeros() as usize, place)
+    }
+
+    #[inline(always)]
+    fn hit_at(&self, index: usize, place: &Place) -> Option<Hit<'_>> {
+        let slot = self.slots.get(index)?;
+        let version = slot.lock.read();
+        let [low, high] = &slot.identity;
+        (low.load(Relaxed) == place.identity[0] && high.load(Relaxed) == place.identity[1])
+            .then_some(Hit { slot, index, version })
     }
 
     /// The slot at `index`, as it is now.

@@ -57,14 +57,17 @@ impl View {
             };
             let is_degraded = !is_mapped || catalog.forced_degraded;
             let is_plain = previous.is_none() && !is_degraded;
+            let is_bare = is_plain && !policy.has_lists() && !policy.settings.dry_run;
+            let suits_spans = clock::span_suits(policy.shortest_refill_time());
             Ok(Arc::new(Zone {
                 table,
                 previous,
                 counters: control.counters(listing.counters_at)?,
                 is_degraded,
                 is_plain,
-                is_bare: is_plain && !policy.has_lists() && !policy.settings.dry_run,
-                suits_spans: clock::span_suits(policy.shortest_refill_time()),
+                is_bare,
+                is_express: is_bare && suits_spans,
+                suits_spans,
                 geometry: listing.table.geometry,
                 origin: listing.origin,
                 digest_secret: listing.digest_secret,

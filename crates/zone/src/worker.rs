@@ -4,15 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use ratezone_core::Result;
 use ratezone_core::algorithm::Now;
+use ratezone_core::{Error, Result};
 
 use crate::clock::Clock;
 use crate::control::{Header, SHARED_LANE};
 use crate::journal::Lane;
 use crate::memory::One;
 use crate::view::View;
-use crate::{Store, Zone, crash, presence};
+use crate::{ForkWitness, Store, Zone, crash, presence};
 
 /// Lanes below this are kept by a thread for its life. The rest are borrowed, a call at a time,
 /// by the threads that found none to keep, so there is no limit on threads.
@@ -25,7 +25,11 @@ pub struct Worker {
     /// The catalog that this worker last tried to follow.
     catalog_at: u64,
     pub(crate) clock: Clock,
-    pub(crate) kept_lane: Option<(u16, One<Lane>)>,
+    /// The same if the worker keeps a lane, and else 0, as it is in a forked child.
+    ready_at: ForkWitness,
+    /// The lane that it keeps, or else the shared one, which it does not write through.
+    pub(crate) own_number: u16,
+    pub(crate) own_lane: One<Lane>,
     process: u64,
     pub(crate) thread: u64,
     /// The store that the caller opened, and the one that stands in its place.
@@ -45,7 +49,9 @@ impl Worker {
             header: store.control.header.clone(),
             catalog_at: view.catalog_at,
             clock: store.clock(&view),
-            kept_lane: None,
+            ready_at: ForkWitness::new().map_err(|error| Error::io("cannot map a page", error))?,
+            own_number: SHARED_LANE,
+            own_lane: store.control.lanes.one(SHARED_LANE.into()),
             process,
             thread: presence::this_thread(),
             opened,
@@ -53,9 +59,29 @@ impl Worker {
             store,
             view,
         };
-        let lane = worker.find_lane(0..KEPT_LANES);
-        worker.kept_lane = lane.map(|lane| (lane, worker.store.control.lanes.one(lane.into())));
+        if let Some(lane) = worker.find_lane(0..KEPT_LANES) {
+            (worker.own_number, worker.own_lane) =
+                (lane, worker.store.control.lanes.one(lane.into()));
+        }
+        worker.follow(worker.catalog_at);
         Ok(worker)
+    }
+
+    fn kept_lane(&self) -> Option<u16> {
+        Some(self.own_number).filter(|&lane| lane != SHARED_LANE)
+    }
+
+    fn follow(&mut self, catalog_at: u64) {
+        self.catalog_at = catalog_at;
+        self.ready_at.word().store(self.kept_lane().map_or(0, |_| catalog_at), Relaxed);
+    }
+
+    /// Whether the short path is open: the worker keeps a lane, and is neither inherited nor
+    /// outdated.
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        let ready_at = self.ready_at.word().load(Relaxed);
+        ready_at != 0 && ready_at == self.header.catalog_at.load(Relaxed)
     }
 
     /// Whether this is a forked child's copy of its parent's worker. It must not be used.
@@ -85,7 +111,7 @@ impl Worker {
             }
             self.store.complete_view();
         }
-        self.catalog_at = self.header.catalog_at.load(Acquire);
+        self.follow(self.header.catalog_at.load(Acquire));
         self.view = self.store.last_view();
     }
 
@@ -116,14 +142,19 @@ impl Worker {
     }
 
     #[inline(always)]
-    pub(crate) fn rough_now(&mut self) -> Now {
+    pub(crate) fn rough_now(&mut self) -> Option<Now> {
         self.clock.rough(&self.header)
+    }
+
+    #[inline(always)]
+    pub(crate) fn now_unless_review(&mut self) -> Option<Now> {
+        Some(self.now()).filter(|_| !self.clock.is_review_due)
     }
 
     /// Runs `action` with a lane, unless every lane is in use just now.
     #[inline]
     pub(crate) fn with_lane<T>(&mut self, action: impl FnOnce(&mut Self, u16) -> T) -> Option<T> {
-        let kept = self.kept_lane.as_ref().map(|kept| kept.0);
+        let kept = self.kept_lane();
         let lane = kept.or_else(|| self.find_lane(BORROWED_LANES))?;
         let result = action(self, lane);
         if kept.is_none() {
@@ -184,8 +215,8 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some((lane, _)) = self.kept_lane.as_ref().filter(|_| !self.is_inherited()) {
-            self.leave_lane(*lane);
+        if let Some(lane) = self.kept_lane().filter(|_| !self.is_inherited()) {
+            self.leave_lane(lane);
         }
     }
 }

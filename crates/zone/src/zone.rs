@@ -8,8 +8,8 @@ use ratezone_core::{Counter, Op, Policy, Reason, Verdict, ZoneStats};
 
 use crate::Geometry;
 use crate::catalog::Origin;
-use crate::control::SHARED_LANE;
-use crate::memory::{AtomicU64, Region};
+use crate::control::{LANES, SHARED_LANE};
+use crate::memory::{AtomicU64, One};
 use crate::table::Table;
 
 /// One lane's totals for one zone. Only the lane's owner writes them, so no atomic add is needed.
@@ -17,7 +17,7 @@ use crate::table::Table;
 pub(crate) struct Counters([AtomicU64; 16]);
 
 /// Whether any of the words that no counter uses has been written.
-pub(crate) fn is_garbled(counters: &[Counters]) -> bool {
+pub(crate) fn is_garbled(counters: &[Counters; LANES]) -> bool {
     counters
         .iter()
         .flat_map(|lane| &lane.0[Counter::ALL.len()..])
@@ -30,13 +30,15 @@ pub struct Zone {
     pub(crate) table: Table,
     /// The table that entries are still moving out of.
     pub(crate) previous: Option<Table>,
-    pub(crate) counters: Region<Counters>,
+    pub(crate) counters: One<[Counters; LANES]>,
     /// Whether its table could not be mapped, or a test has asked for every call to degrade.
     pub(crate) is_degraded: bool,
     /// Whether a hit in `table` can be decided with nothing else looked at.
     pub(crate) is_plain: bool,
     /// Whether it is plain, and has no lists and no dry run either.
     pub(crate) is_bare: bool,
+    /// Whether it is bare, and suits spans.
+    pub(crate) is_express: bool,
     /// Whether a span of time is close enough for all its limits.
     pub(crate) suits_spans: bool,
     pub(crate) geometry: Geometry,
@@ -73,7 +75,7 @@ impl Zone {
 
     #[inline(always)]
     pub(crate) fn count(&self, lane: u16, counter: Counter, amount: u64) {
-        let total = &self.counters[usize::from(lane)].0[counter as usize];
+        let total = &self.counters[usize::from(lane) % LANES].0[counter as usize];
         total.store(total.load(Relaxed).wrapping_add(amount), Relaxed);
     }
 

@@ -60,7 +60,7 @@ impl Meter for Usage<'_> {
     #[inline(always)]
     fn admit(&self, ask: Ask) -> Admission {
         let Bucket { capacity, undelayed, .. } = *self.bucket;
-        let used = self.level.used.saturating_add(ask.cost);
+        let used = self.level.with(ask.cost);
         if used <= undelayed {
             return Admission::PASS;
         } else if ask.max_delay == 0 || undelayed == capacity {

@@ -4,8 +4,8 @@
 //! the fraction `drained / Drain::unit` of one. All of it is integer arithmetic with no rounding.
 //! Every rate's `unit` is close to 2^56, so the state means the same under another limit.
 
-use super::packing::{Span, pack, unpack};
-use super::{Head, Now, charged, divide_up, wide};
+use super::packing::{MAX_UNITS, Span, pack, unpack};
+use super::{Head, Now, divide_up, wide};
 use crate::Rate;
 
 const UNIT_SCALE_BITS: u32 = 56;
@@ -69,13 +69,13 @@ impl<'a> Level<'a> {
                 return None;
             }
         }
-        (level.used, level.drained) = (used, head[2].min(drain.unit.wrapping_sub(1)));
-        if stamp > head[0] {
-            let drained = wide(stamp - head[0], drain.per_nanosecond) + u128::from(level.drained);
-            if drained < u128::from(drain.unit) && used > 0 {
-                level.drained = drained as u64;
-            } else if drained >= wide(used, drain.unit) {
+        (level.used, level.drained) = (used, head[2]);
+        if stamp > head[0] || head[2] >= drain.unit {
+            let drained = wide(stamp - head[0], drain.per_nanosecond) + u128::from(head[2]);
+            if drained >= wide(used, drain.unit) {
                 (level.used, level.drained) = (0, 0);
+            } else if drained < u128::from(drain.unit) {
+                level.drained = drained as u64;
             } else {
                 let whole = (drained / u128::from(drain.unit.max(1))) as u64;
                 level.used -= whole;
@@ -85,10 +85,16 @@ impl<'a> Level<'a> {
         Some(level)
     }
 
+    /// The units in use with `cost` added. A cost that could overflow is far above any limit.
+    #[inline(always)]
+    pub(super) fn with(&self, cost: u64) -> u64 {
+        self.used + cost.min(crate::MAX_COST)
+    }
+
     /// What must drain for usage with `cost` added to come down to `target`, in the drain's scale.
     #[inline(always)]
     fn excess(&self, cost: u64, target: u64) -> u128 {
-        let units = self.used.saturating_add(cost).saturating_sub(target);
+        let units = self.with(cost).saturating_sub(target);
         wide(units, self.drain.unit).saturating_sub(self.drained.into())
     }
 
@@ -135,7 +141,7 @@ impl<'a> Level<'a> {
             let drains_in = (wide(level, self.drain.fine_interval) >> (16 + 8)) as u64;
             self.stamp = self.stamp.max(self.now.latest.saturating_sub(drains_in));
         }
-        self.used = charged(self.used, cost);
+        self.used = self.with(cost).min(MAX_UNITS);
         self.store()
     }
 
