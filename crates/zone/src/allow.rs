@@ -62,7 +62,7 @@ impl Worker {
         self.call_at_once(zone, Op::Check, key, &call).map(|verdict| verdict.allowed())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn allow_under(
         &mut self,
         zone: &Zone,

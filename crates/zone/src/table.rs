@@ -228,6 +228,11 @@ impl Table {
     #[inline(always)]
     pub(crate) fn prefetch(&self, place: &Place) {
         memory::prefetch(&self.sets, self.first_set(place), 1);
+        self.prefetch_pair(place);
+    }
+
+    #[inline(always)]
+    fn prefetch_pair(&self, place: &Place) {
         memory::prefetch(&self.slots, self.home(place) & !1, 2);
         if self.records_per_slot == 1 {
             memory::prefetch(&self.records, self.home(place) & !1, 2);
@@ -260,7 +265,7 @@ impl Table {
         // A wrong guess costs little within the caches, and a right one spares the tags. Beyond
         // them it would put two trips to memory in a row.
         if !self.is_cached {
-            memory::prefetch(&self.slots, self.home(place) & !1, 2);
+            self.prefetch_pair(place);
         } else if let hit @ Some(_) = self.hit_at(self.home(place), place) {
             return hit;
         }

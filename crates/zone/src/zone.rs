@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
 use ratezone_core::key::Secret;
-use ratezone_core::{Counter, Op, Policy, Reason, Verdict, ZoneStats};
+use ratezone_core::{Call, Counter, Key, Op, Policy, Reason, Verdict, ZoneStats};
 
 use crate::Geometry;
 use crate::catalog::Origin;
@@ -62,10 +62,14 @@ impl Zone {
         self.origin
     }
 
-    /// Whether the table is so large that fetching a batch's memory ahead pays for hashing twice.
-    #[inline]
-    pub fn outgrows_cache(&self) -> bool {
-        !self.table.is_cached
+    /// Starts fetching the state of `key`, for a call that is soon to come. A key that takes a
+    /// digest is worth working out twice only if the table is beyond the caches.
+    #[inline(always)]
+    pub fn prefetch(&self, key: Key<'_>) {
+        let in_full = || self.policy.plan(key, &Call::new(), None).ok().map(|plan| plan.identity);
+        if let Some(identity) = self.policy.short_identity(key).or_else(|| (!self.table.is_cached).then(in_full)?) {
+            self.table.prefetch_home(&self.table.place(identity));
+        }
     }
 
     /// In the order that entries move, so that a pass over them misses none.

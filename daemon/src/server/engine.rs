@@ -116,11 +116,7 @@ impl Engine {
             }
             let Ok(item) = wire::decode_item(&mut body, &mut parts) else { return };
             let Ok(zone) = zone_at(&self.zones, item.zone) else { return };
-            if !zone.outgrows_cache() {
-                return;
-            } else if let Ok(call) = zone.prepare(Op::Peek, item.key, &item.call, None) {
-                call.prefetch();
-            }
+            zone.prefetch(item.key);
         }
     }
 }

@@ -67,8 +67,11 @@ impl Algorithm for SlidingWindow {
     fn open(&self, head: Head, _: impl Records, now: Now) -> Option<impl Meter> {
         let period = self.period.max(1);
         let ((mut current, charged_under), (mut previous, _)) = (unpack(head[1]), unpack(head[2]));
-        let time = head[0].max(now.earliest);
-        let left = period - time % period;
+        // The division need not wait for the state to come from memory, unless that is ahead.
+        let (mut time, mut left) = (now.earliest, period - now.earliest % period);
+        if head[0] > time {
+            (time, left) = (head[0], period - head[0] % period);
+        }
         let span = now.latest.saturating_sub(time);
         let mut lapses_in = u64::MAX;
         if charged_under != self.period_span {
