@@ -179,20 +179,19 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
         if ways.count_ones() < SPARE.min(3) {
             return None;
         }
-        // Its home, else the slot beside that, else one that is no other key's home.
-        let home = self.table.home(&self.place) % WAYS;
-        let others_homes = 0x9999_9999u32.rotate_left((set * WAYS % 4) as u32);
-        let wishes = [
-            u32::from(set == sets[0]) << home,
-            u32::from(set == sets[0]) << (home ^ 1),
-            !others_homes,
-            !0,
-        ];
+        // Its home, else the slot beside that, else one that is fetched with them; and among
+        // equals, one that is no other key's home.
+        let (home, start) = (self.table.home(&self.place) % WAYS, set * WAYS % 4);
+        let near = |ways: u32| if set == sets[0] { ways } else { 0 };
+        let (four, spare) =
+            (near(0xf << ((home + start) & !3) >> start), 0x6666_6666u32.rotate_left(start as u32));
+        let wishes = [near(1 << home), near(1 << (home ^ 1)), four & spare, four, spare, !0];
         let ways = wishes.into_iter().map(|wish| wish & ways).find(|&ways| ways != 0)?;
         self.consider(set * WAYS + ways.trailing_zeros() as usize).filter(Vacancy::is_empty)
     }
 
-    /// Counts the set's empty and recovered slots, up to `enough`, and gives the rank and index of the best seen.
+    /// Counts the set's empty and recovered slots, up to `enough`. Gives the rank and index of the
+    /// best slot seen.
     fn scan(&self, set: usize, enough: u32) -> (u32, Option<(u32, usize)>) {
         // A loop for each shape: in a full zone this is most of the cost of a new key.
         match self.shape {

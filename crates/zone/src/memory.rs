@@ -163,12 +163,12 @@ pub(crate) fn ways_tagged(set: &Set, tag: u16) -> u32 {
     (0..WAYS).filter(is_tagged).map(|way| 1 << way).sum()
 }
 
-/// Starts loading `count` of `items` from `index` on, which span at most two cache lines.
+/// Starts loading `count` of `items` from `index` on: as many cache lines as they would fill.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T], index: usize, count: usize) {
     let start = items.as_ptr().wrapping_add(index).cast::<i8>();
-    let ends = [start, start.wrapping_add(count * size_of::<T>() - 1)];
-    for address in &ends[..if align_of::<T>() >= count * size_of::<T>() { 1 } else { 2 }] {
+    for line in 0..(count * size_of::<T>()).div_ceil(64) {
+        let address = &start.wrapping_add(64 * line);
         // SAFETY: a prefetch is a hint and cannot fault.
         #[cfg(target_arch = "x86_64")]
         unsafe {

@@ -224,18 +224,18 @@ impl Table {
         2 * pair + pair % 2
     }
 
-    /// Starts loading the tags of the key's first set, and the pair of slots around its home.
+    /// Starts loading the tags of the key's first set, and the four slots around its home.
     #[inline(always)]
     pub(crate) fn prefetch(&self, place: &Place) {
         memory::prefetch(&self.sets, self.first_set(place), 1);
-        self.prefetch_pair(place);
+        self.prefetch_near_home(place);
     }
 
     #[inline(always)]
-    fn prefetch_pair(&self, place: &Place) {
-        memory::prefetch(&self.slots, self.home(place) & !1, 2);
+    fn prefetch_near_home(&self, place: &Place) {
+        memory::prefetch(&self.slots, self.home(place) & !3, 4);
         if self.records_per_slot == 1 {
-            memory::prefetch(&self.records, self.home(place) & !1, 2);
+            memory::prefetch(&self.records, self.home(place) & !3, 4);
         }
     }
 
@@ -255,7 +255,7 @@ impl Table {
         let set = self.first_set(place);
         match memory::ways_tagged(&self.sets[set], place.tag()) {
             0 => memory::prefetch(&self.sets, self.second_set(place), 1),
-            ways => memory::prefetch(&self.slots, set * WAYS + ways.trailing_zeros() as usize, 1),
+            ways => memory::prefetch(&self.slots, set * WAYS + ways.trailing_zeros() as usize, 2),
         }
     }
 
@@ -265,7 +265,7 @@ impl Table {
         // A wrong guess costs little within the caches, and a right one spares the tags. Beyond
         // them it would put two trips to memory in a row.
         if !self.is_cached {
-            self.prefetch_pair(place);
+            self.prefetch_near_home(place);
         } else if let hit @ Some(_) = self.hit_at(self.home(place), place) {
             return hit;
         }

@@ -67,7 +67,9 @@ impl Zone {
     #[inline(always)]
     pub fn prefetch(&self, key: Key<'_>) {
         let in_full = || self.policy.plan(key, &Call::new(), None).ok().map(|plan| plan.identity);
-        if let Some(identity) = self.policy.short_identity(key).or_else(|| (!self.table.is_cached).then(in_full)?) {
+        if let Some(identity) =
+            self.policy.short_identity(key).or_else(|| (!self.table.is_cached).then(in_full)?)
+        {
             self.table.prefetch_home(&self.table.place(identity));
         }
     }
