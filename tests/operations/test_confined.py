@@ -32,7 +32,9 @@ def test_a_table_out_of_reach_degrades_only_until_it_is_in_reach(daemon, attach,
     assert worker.check("api", "warm")["reason"] == "degraded"
     assert server.stats()["api"]["degraded"] == 1
     link.symlink_to(server.directory)
-    wait_until(lambda: worker.check("api", "probe")["reason"] == "within_limit", "it maps the table")
+    wait_until(
+        lambda: worker.check("api", "probe")["reason"] == "within_limit", "it maps the table"
+    )
     assert worker.check("api", "warm")["remaining"] == 98
 
 
