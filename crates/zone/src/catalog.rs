@@ -123,16 +123,16 @@ mod tests {
             zones.b = { algorithm = "sliding-log", rate = "5/day", exempt = ["ann"], on_error = "deny" }
         "#;
         let config = Config::parse("test", text, &|_| unreachable!("it names no file")).unwrap();
-        let zones = config.zones.iter().map(|zone| Listing {
+        let zones = config.zones.iter().zip(1..).map(|(zone, id)| Listing {
             definition: zone.define([1, 2]).unwrap(),
             digest_secret: [1, 2],
             origin: Origin::Embedded,
-            table: TableFile { id: 1, geometry: Geometry::of(&zone.settings).unwrap() },
+            table: TableFile { id, geometry: Geometry::of(&zone.settings).unwrap() },
             previous: None,
             counters_at: 4096,
         });
-        let catalog = Catalog { zones: zones.collect(), ..Catalog::default() };
+        let catalog = Catalog { zones: zones.collect(), newest_table: 2, ..Catalog::default() };
         assert_eq!(Catalog::decode(&catalog.encode()).as_ref(), Some(&catalog));
-        assert_eq!((crate::LAYOUT_VERSION, crc32fast::hash(&catalog.encode())), (1, 2985042952));
+        assert_eq!((crate::LAYOUT_VERSION, crc32fast::hash(&catalog.encode())), (1, 84192411));
     }
 }
