@@ -11,7 +11,6 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::{self, JoinHandle};
 use ratezone_core::Shape;
