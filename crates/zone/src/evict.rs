@@ -167,6 +167,21 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
         Err(self.table.blocker(Target::Slot(entry.index), entry.version))
     }
 
+    /// As [`Search::run`], for an entry with `mark` that is moving into a smaller table. A refused
+    /// one takes the set with fewer of its kind, so that no set fills with them while others have room.
+    pub(crate) fn run_for(&self, mark: Mark) -> Result<Vacancy, Blocker<'a>> {
+        let vacancy = self.run()?;
+        if !mark.is_refused() || !vacancy.loses_state() {
+            return Ok(vacancy);
+        }
+        let refused_in = |&set: &usize| {
+            (0..WAYS).filter(|&way| self.table.entry(set, way).mark().is_refused()).count()
+        };
+        let sets = [self.table.first_set(&self.place), self.table.second_set(&self.place)];
+        let best = sets.into_iter().min_by_key(refused_in).and_then(|set| self.scan(set, 1).1);
+        Ok(best.and_then(|(_, index)| self.consider(index)).unwrap_or(vacancy))
+    }
+
     /// An empty slot, by the tags alone, while the zone is still filling.
     fn in_roomy_set(&self, sets: [usize; 2]) -> Option<Vacancy> {
         let empty_ways = |set: usize| (ways_tagged(&self.table.sets[set], EMPTY), set);

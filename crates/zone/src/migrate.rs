@@ -72,7 +72,7 @@ impl Worker {
             Lookup::Blocked(blocker) => return Err(Setback::Blocked(blocker)),
         };
         let search = Search { table, shape, place, now, is_taken: |_| false };
-        let vacancy = search.run().map_err(Setback::Blocked)?;
+        let vacancy = search.run_for(entry.mark()).map_err(Setback::Blocked)?;
         if vacancy.outranks(entry.mark()) {
             return commit(&mut [leave], &|| zone.count(lane, Counter::Evicted, 1));
         }

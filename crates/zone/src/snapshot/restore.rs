@@ -158,7 +158,7 @@ fn insert(table: &Table, shape: &Shape, saved: &Saved, now: Now) -> bool {
     let (place, mark) = (table.place(saved.identity), Mark::of_standing(saved.standing));
     let (index, loses_state) = match (
         table.find(&place),
-        Search { table, shape, place, now, is_taken: |_| false }.run(),
+        Search { table, shape, place, now, is_taken: |_| false }.run_for(mark),
     ) {
         (Lookup::Found(entry), _) => (entry.index, false),
         (_, Ok(vacancy)) if !vacancy.outranks(mark) => (vacancy.index, vacancy.loses_state()),
