@@ -67,7 +67,7 @@ impl Zone {
         }
         let identity = match &*self.limiter.link {
             Link::Shared(store) => {
-                store.zone(self.name())?.policy().plan(key.into(), &Call::new(), None)?.identity
+                store.zone(self.name())?.policy().plan(&key.into(), &Call::new(), None)?.identity
             }
             Link::Socket(endpoint) => {
                 socket::identify(&self.limiter.link, endpoint, self.request(key.into()))?

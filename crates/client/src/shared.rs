@@ -254,7 +254,7 @@ impl Session {
         let mut calls = ArrayVec::<Prepared<'_>, MAX_REQUESTS>::new();
         for (index, request) in requests.iter().enumerate() {
             let own_limit = own_limits.get(index).and_then(Option::as_ref);
-            calls.push(zone(request).prepare(op, request.key, &request.call, own_limit)?);
+            calls.push(zone(request).prepare(op, &request.key, &request.call, own_limit)?);
         }
         if calls.len() > 1
             && self.worker.is_ready()
@@ -275,7 +275,7 @@ impl Session {
         for Request { zone, key, call } in requests {
             let zone =
                 bound(&self.zones, zone).filter(|_| !call.has_own_limit() && !self.wants_detour);
-            let Some(Ok(call)) = zone.map(|zone| zone.prepare(Op::Check, *key, call, None)) else {
+            let Some(Ok(call)) = zone.map(|zone| zone.prepare(Op::Check, key, call, None)) else {
                 break;
             };
             call.prefetch();

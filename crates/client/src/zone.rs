@@ -1,6 +1,6 @@
 //! The calls on one zone.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use ratezone_core::config::AlgorithmName;
@@ -206,10 +206,13 @@ impl Zone {
     #[inline(always)]
     fn allow_at_once(&self, key: Key<'_>, call: &Call<'_>) -> Option<bool> {
         match key {
-            Key::Text(text) if call.is_plain() => self.allow_text(text),
-            Key::Ip(IpAddr::V4(address)) if call.is_plain() => self.allow_ipv4(address),
-            _ => self.allow_any(&{ key }, &{ *call }),
+            _ if !call.is_plain() => self.allow_any(&{ key }, &{ *call }),
+            Key::Text(text) => self.allow_text(text),
+            Key::Ip(IpAddr::V4(address)) => self.allow_ipv4(address),
+            Key::Ip(IpAddr::V6(address)) => self.allow_ipv6(address.to_bits()),
+            _ => self.allow_plain(&{ key }),
         }
+        .or_else(|| self.allow_generally(&{ key }, &{ *call }))
     }
 
     #[inline(never)]
@@ -222,6 +225,27 @@ impl Zone {
         self.allow_inlined::<{ u32::MAX - 1 }>(address.into())
     }
 
+    #[inline(never)]
+    fn allow_ipv6(&self, bits: u128) -> Option<bool> {
+        self.allow_inlined::<{ u32::MAX - 2 }>(Ipv6Addr::from_bits(bits).into())
+    }
+
+    #[inline(never)]
+    fn allow_plain(&self, key: &Key<'_>) -> Option<bool> {
+        shared::at_once(self, |worker, zone| worker.allow_at_once(zone, key, &PLAIN))
+    }
+
+    /// For a key that is new, banned or overridden.
+    #[cold]
+    #[inline(never)]
+    fn allow_generally(&self, key: &Key<'_>, call: &Call<'_>) -> Option<bool> {
+        let call = Call { max_delay: 0, ..*call };
+        Some(
+            shared::at_once(self, |worker, zone| worker.check_generally(zone, key, &call))?
+                .allowed(),
+        )
+    }
+
     /// The short path of [`Zone::allow`], for a binding to have inside its own entry point. Each
     /// place that calls it needs a `SITE` of its own, or the compiler keeps one copy for all.
     #[doc(hidden)]
@@ -230,13 +254,13 @@ impl Zone {
         shared::at_once(
             self,
             #[inline(always)]
-            move |worker, zone| worker.allow_at_once(zone, key, &PLAIN),
+            move |worker, zone| worker.allow_known(zone, key),
         )
     }
 
     #[inline(never)]
     fn allow_any(&self, key: &Key<'_>, call: &Call<'_>) -> Option<bool> {
-        shared::at_once(self, |worker, zone| worker.allow_at_once(zone, *key, call))
+        shared::at_once(self, |worker, zone| worker.allow_at_once(zone, key, call))
     }
 
     #[inline(always)]
@@ -257,7 +281,7 @@ impl Zone {
         shared::at_once(
             self,
             #[inline(always)]
-            move |worker, zone| worker.check_at_once(zone, *key, finish),
+            move |worker, zone| worker.check_at_once(zone, key, finish),
         );
         if decision.is_none() {
             self.check_generally(key, decision);
@@ -268,7 +292,8 @@ impl Zone {
     #[cold]
     #[inline(never)]
     fn check_generally(&self, key: &Key<'_>, decision: &mut Option<Decision>) {
-        let verdict = shared::at_once(self, |worker, zone| worker.check_generally(zone, key));
+        let verdict =
+            shared::at_once(self, |worker, zone| worker.check_generally(zone, key, &PLAIN));
         *decision = verdict.map(|verdict| Decision::new(verdict, self.name()));
     }
 

@@ -38,7 +38,7 @@ impl Shape {
     pub fn tenure(&self, identity: Identity, head: Head, now: Now) -> Tenure {
         let (role, time) = (Role::of(identity), now.earliest);
         if role != Role::Usage {
-            return other_tenure(role, head, now);
+            return other_tenure(role, head[0], head[1], head[2], time);
         }
         match self {
             Self::Bucket | Self::Srtcm => Tenure::of(Bucket::has_recovered(head, now), false),
@@ -140,9 +140,11 @@ impl Shape {
 }
 
 /// Each of these heads starts with the time at which it lapses, but for an address's bucket.
+/// The head comes as words, so that a scan of slots need not keep each in memory.
+#[cold]
 #[inline(never)]
-fn other_tenure(role: Role, head: Head, now: Now) -> Tenure {
-    let (time, has_lapsed) = (now.earliest, head[0] <= now.earliest);
+fn other_tenure(role: Role, first: u64, second: u64, third: u64, time: u64) -> Tenure {
+    let (head, now, has_lapsed) = ([first, second, third], Now::at(time), first <= time);
     match role {
         Role::Address => Tenure::of(Bucket::has_recovered(head, now), false),
         Role::Ban => Tenure::of(has_lapsed, Ban::open(head, time).until > time),

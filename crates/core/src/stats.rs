@@ -51,10 +51,10 @@ impl Counter {
     /// [`Counter::NearLimit`] as allowed.
     #[inline(always)]
     pub fn of(verdict: &Verdict) -> Self {
+        let used = verdict.limit.wrapping_sub(verdict.remaining);
         match verdict.outcome {
-            Outcome::Allow if verdict.remaining.saturating_mul(5) < verdict.limit => {
-                Self::NearLimit
-            }
+            // Less than a quarter of what is in use is less than a fifth of the limit.
+            Outcome::Allow if verdict.remaining < used.wrapping_add(3) / 4 => Self::NearLimit,
             Outcome::Allow => Self::Allowed,
             Outcome::Delay => Self::Delayed,
             Outcome::Challenge | Outcome::Deny => Self::Denied,

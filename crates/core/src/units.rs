@@ -86,7 +86,9 @@ impl Decimal {
 
     /// This many times `unit`, rounded down.
     pub(crate) fn times(self, unit: u64) -> Option<u64> {
-        u64::try_from(u128::from(self.digits) * u128::from(unit) / u128::from(self.divisor())).ok()
+        let product = u128::from(self.digits) * u128::from(unit);
+        u64::try_from(if self.places == 0 { product } else { product / u128::from(self.divisor()) })
+            .ok()
     }
 }
 

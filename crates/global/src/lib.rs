@@ -211,7 +211,7 @@ impl Global {
     /// What the store has for `key` in the global zone called `name`.
     pub fn identify(&self, name: &str, key: Key<'_>) -> Result<Identity> {
         let setup = self.setup.load_full().ok_or_else(|| not_global(name))?;
-        Ok(setup.zone(name)?.policy.plan(key, &Call::new(), None)?.identity)
+        Ok(setup.zone(name)?.policy.plan(&key, &Call::new(), None)?.identity)
     }
 
     /// The thread that keeps the connections and the root, and says when the store is down.

@@ -88,9 +88,9 @@ impl Comparison {
 /// Lists go by the configured key: an exempt or blocked one is left out, and a tier is kept.
 fn as_listed<'a>(policy: Option<&'a Policy>, charge: Charge<'a>) -> Result<Option<Charge<'a>>> {
     let Some(policy) = policy else { return Ok(Some(charge)) };
-    let plan = policy.plan(charge.key, &charge.call, None)?;
+    let plan = policy.plan(&charge.key, &charge.call, None)?;
     let is_its_tier = |name: &&str| {
-        let named = policy.plan(charge.key, &Call::new().tier(name), None);
+        let named = policy.plan(&charge.key, &Call::new().tier(name), None);
         named.is_ok_and(|named| std::ptr::eq(named.limit, plan.limit))
     };
     let tiers = policy.settings.tiers.iter().map(|tier| tier.0.as_str());

@@ -155,7 +155,7 @@ impl Traffic {
             Some((_, None)) if naming == 0 => NONE,
             Some((rules, None)) => self.clients.number(named, rules, place),
             Some((rules, Some(identifier))) => {
-                let identity = (zone as u32, identifier.identify(whole(&parts))?.0);
+                let identity = (zone as u32, identifier.identify(&whole(&parts))?.0);
                 let client = self.identities.entry(identity).or_insert(NONE);
                 if *client == NONE && naming != 0 {
                     *client = self.clients.number(named, rules, place);

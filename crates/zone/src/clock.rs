@@ -4,6 +4,7 @@
 //! one tick of the kernel's coarse clock may settle for a span: from its last exact reading to two
 //! ticks after it, for as long as the coarse clock has not moved. Other threads are always exact.
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
@@ -22,20 +23,29 @@ const SPANS_PER_REFILL: u64 = 100;
 const WALL_CHECK_INTERVAL: u64 = 1_000_000;
 
 type Query = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int;
-type Tick = (i64, i64);
 
 #[inline(always)]
-fn query_raw(call: Query, clock: libc::clockid_t) -> libc::timespec {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+fn query_raw(call: Query, clock: libc::clockid_t) -> [u64; 2] {
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
     // SAFETY: both calls write one `timespec`, and cannot fail for the clocks used here.
-    unsafe { call(clock, &raw mut time) };
-    time
+    let time = unsafe {
+        call(clock, time.as_mut_ptr());
+        time.assume_init()
+    };
+    [time.tv_sec as u64, time.tv_nsec as u64]
 }
 
 #[inline(always)]
 fn query(call: Query, clock: libc::clockid_t) -> u64 {
-    let time = query_raw(call, clock);
-    (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64)
+    let [seconds, nanoseconds] = query_raw(call, clock);
+    seconds.wrapping_mul(SECOND).wrapping_add(nanoseconds)
+}
+
+/// A number that changes with the coarse clock.
+#[inline(always)]
+fn tick() -> u64 {
+    let [seconds, nanoseconds] = query_raw(libc::clock_gettime, libc::CLOCK_MONOTONIC_COARSE);
+    seconds << 30 | nanoseconds
 }
 
 #[inline(always)]
@@ -85,7 +95,7 @@ pub(crate) struct Clock {
     /// The last exact reading, and the end of the span that it starts.
     last: Now,
     /// The coarse clock just before that reading.
-    tick: Tick,
+    tick: u64,
     spans_left: u32,
     reads_in_tick: u32,
     /// Steady time minus this process's monotonic time, or `None` for the manual clock.
@@ -102,7 +112,7 @@ impl Clock {
         let last = Now::default();
         Self {
             last,
-            tick: (0, 0),
+            tick: 0,
             spans_left: 0,
             reads_in_tick: 0,
             offset,
@@ -144,12 +154,12 @@ impl Clock {
     /// A span that the present lies in, unless a review is due.
     #[inline(always)]
     pub(crate) fn rough(&mut self, header: &One<Header>) -> Option<Now> {
-        let tick = query_raw(libc::clock_gettime, libc::CLOCK_MONOTONIC_COARSE);
-        if (tick.tv_sec, tick.tv_nsec) == self.tick
+        let tick = tick();
+        if tick == self.tick
             && let Some(left) = self.spans_left.checked_sub(1)
         {
             self.spans_left = left;
-        } else if !self.renew((tick.tv_sec, tick.tv_nsec), header) {
+        } else if !self.renew(tick, header) {
             return None;
         }
         Some(self.last)
@@ -158,7 +168,7 @@ impl Clock {
     /// Reads the exact time. It starts a span only in a thread that is busy. False if a review is due.
     #[cold]
     #[inline(never)]
-    fn renew(&mut self, tick: Tick, header: &One<Header>) -> bool {
+    fn renew(&mut self, tick: u64, header: &One<Header>) -> bool {
         self.reads_in_tick =
             if tick == self.tick { self.reads_in_tick.saturating_add(1) } else { 0 };
         let is_busy = self.reads_in_tick >= EXACT_READS_PER_TICK && self.offset.is_some();

@@ -1,19 +1,22 @@
-//! The short path: one call on a key that is already in its table.
+//! The short path: one call that needs no entry but its key's own.
 //!
 //! It reads the entry without a lock and decides. A refusal is then confirmed by reading the
 //! version again, and writes nothing that others must fetch. A charge takes the lock at that same
-//! version, which is the path's one atomic operation. Anything else is left to `transaction`.
+//! version, which is the path's one atomic operation. A new key that passes is admitted here too.
+//! Anything else is left to `transaction`.
 
 use arrayvec::ArrayVec;
-use ratezone_core::algorithm::{Algorithm, Ask, Now, Step};
+use ratezone_core::algorithm::{Algorithm, Ask, Head, Now, Record, Step};
 use ratezone_core::transaction::Question;
 use ratezone_core::{
     Call, Counter, Key, Limit, MAX_REQUESTS, Op, Plan, Result, Verdict, with_algorithm,
 };
 
 use crate::journal::Change;
-use crate::table::{Entry, Hit, Place, Table};
+use crate::lock::Word;
+use crate::table::{Entry, Hit, Lookup, Place, Table};
 use crate::wait::back_off;
+use crate::write::{Batch, Spot};
 use crate::{Patience, Progress, Worker, Zone};
 
 /// A call with valid arguments, and its key hashed.
@@ -31,7 +34,7 @@ impl Zone {
     pub fn prepare<'a>(
         &'a self,
         op: Op,
-        key: Key<'a>,
+        key: &'a Key<'a>,
         call: &'a Call<'a>,
         own_limit: Option<&'a Limit>,
     ) -> Result<Prepared<'a>> {
@@ -64,6 +67,7 @@ impl<'a> Prepared<'a> {
     #[inline(always)]
     pub fn prefetch(&self) {
         self.zone.table.prefetch(&self.place);
+        self.zone.table.prefetch_records(&self.place);
     }
 
     /// Starts loading the key's slot. A batch does this for all its calls next.
@@ -93,7 +97,7 @@ impl Worker {
     ) -> Result<Progress> {
         match self.is_ready().then(|| self.decide_at_once(call, now)).flatten() {
             Some(verdict) => Ok(Progress::Done(verdict, 0)),
-            None => self.transact(std::slice::from_ref(call), patience),
+            None => self.transact_one(call, patience),
         }
     }
 
@@ -134,34 +138,69 @@ impl Worker {
         key: &Key<'_>,
         call: &Call<'_>,
     ) -> Option<Verdict> {
-        // A view whose tables are missing is for the caller to find a way round.
-        let own_limit = zone.policy.own_limit(call).ok().filter(|_| !zone.is_degraded)?;
-        let prepared = zone.prepare(op, *key, call, own_limit.as_ref()).ok()?;
+        let Ok(own_limit) = &zone.policy.own_limit(call) else { return None };
+        let Ok(prepared) = &zone.prepare(op, key, call, own_limit.as_ref()) else { return None };
         if prepared.is_ordinary() {
             // The entry is on its way while the clock is read.
-            prepared.prefetch();
+            zone.table.prefetch_entry(&prepared.place);
             let now = self.now();
-            if let verdict @ Some(_) = self.decide_at_once(&prepared, now) {
+            if let verdict @ Some(_) = self.decide_at_once(prepared, now) {
                 return verdict;
             }
         }
-        self.transact_at_once(&prepared)
+        self.transact_at_once(prepared)
     }
 
-    /// As [`Worker::call_at_once`], for a check with no arguments that its short path has left.
+    /// As [`Worker::call_at_once`], for a check that its short path has left.
     #[inline(never)]
-    pub fn check_generally(&mut self, zone: &Zone, key: &Key<'_>) -> Option<Verdict> {
-        let call = Call::new();
-        let prepared = zone.prepare(Op::Check, *key, &call, None).ok();
-        self.transact_at_once(prepared.as_ref().filter(|_| !zone.is_degraded)?)
+    pub fn check_generally(
+        &mut self,
+        zone: &Zone,
+        key: &Key<'_>,
+        call: &Call<'_>,
+    ) -> Option<Verdict> {
+        let Ok(own_limit) = &zone.policy.own_limit(call) else { return None };
+        self.transact_at_once(zone.prepare(Op::Check, key, call, own_limit.as_ref()).as_ref().ok()?)
     }
 
     #[inline(always)]
     fn transact_at_once(&mut self, call: &Prepared<'_>) -> Option<Verdict> {
-        match self.transact(std::slice::from_ref(call), &mut Patience::default()) {
+        // A view whose tables are missing is for the caller to find a way round.
+        if call.zone.is_degraded {
+            return None;
+        }
+        match self.transact_one(call, &mut Patience::default()) {
             Ok(Progress::Done(verdict, _)) => Some(verdict),
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    fn transact_one(&mut self, call: &Prepared<'_>, patience: &mut Patience) -> Result<Progress> {
+        match call.is_ordinary().then(|| self.admit(call)).flatten() {
+            Some(verdict) => Ok(Progress::Done(verdict, 0)),
+            None => self.transact(std::slice::from_ref(call), patience),
+        }
+    }
+
+    /// Makes the entry of a new key whose call passes, and otherwise changes nothing.
+    #[inline(never)]
+    fn admit(&mut self, call: &Prepared<'_>) -> Option<Verdict> {
+        let Prepared { zone, place, question: Question { plan, ask, .. } } = call;
+        let is_free = plan.ruling(ask.op).is_none() && !zone.table.is_watching(plan.identity);
+        let gate = match (is_free && self.is_ready()).then(|| zone.table.find(place))? {
+            Lookup::Absent(gate) if gate != Word::SEALED => gate,
+            _ => return None,
+        };
+        // After the lookup, as in a transaction.
+        let now = self.now_unless_review()?;
+        let step = plan.limit.step(Head::default(), |_| Record::default(), now, *ask)?;
+        let (mut batch, spot) = (Batch::default(), (*zone, place, Spot::Gate(gate)));
+        batch.add(spot, step.write?, step.visit(), now, |_| false).ok()?.then_some(())?;
+        batch.commit(self, self.own_number).ok()?;
+        let verdict = zone.policy.enforce(step.verdict);
+        zone.count_call(self.own_number, ask.op, &verdict);
+        Some(verdict)
     }
 
     /// Checks several calls as one, if all their keys are there and all pass, and otherwise changes
@@ -169,7 +208,7 @@ impl Worker {
     #[inline]
     pub fn pass_all_at_once(&mut self, calls: &[Prepared<'_>]) -> Option<(usize, Verdict)> {
         calls.first().filter(|call| call.is_ordinary())?;
-        calls.iter().for_each(|call| call.zone.table.prefetch_home(&call.place));
+        calls.iter().for_each(|call| call.zone.table.prefetch_entry(&call.place));
         let (now, number) = (self.now_unless_review()?, self.own_number);
         let mut passed = ArrayVec::<(Entry<'_>, Step), MAX_REQUESTS>::new();
         let mut changes = ArrayVec::<Change<'_>, MAX_REQUESTS>::new();
@@ -184,7 +223,7 @@ impl Worker {
             passed.push((entry, step));
         }
         // A key that is named twice fails here, on its own lock.
-        self.own_lane.commit(number, &mut changes, || ()).then_some(())?;
+        self.own_lane.commit(number, &changes, || ()).then_some(())?;
         for ((entry, step), Prepared { zone, .. }) in passed.iter().zip(calls) {
             entry.touch(step.visit(), true, &zone.table);
             zone.count(number, Counter::of(&step.verdict), 1);
@@ -198,35 +237,38 @@ impl Worker {
     pub fn check_at_once(
         &mut self,
         zone: &Zone,
-        key: Key<'_>,
+        key: &Key<'_>,
         finish: impl FnOnce(Verdict),
     ) -> Option<()> {
         match (zone.policy.short_identity(key).filter(|_| zone.is_bare), zone.policy.limit()) {
             (Some([low, high]), Limit::Bucket(bucket)) => {
                 self.check(zone, bucket, low, high, finish)
             }
-            (Some([low, high]), limit) => {
+            (short, limit) if zone.is_bare => {
+                let [low, high] = short.or_else(|| zone.policy.identifier().identity(key))?;
                 with_algorithm!(limit, |algorithm| self.check(zone, algorithm, low, high, finish))
             }
-            _ => self.call_at_once(zone, Op::Check, &{ key }, &Call::new()).map(finish),
+            _ => self.call_at_once(zone, Op::Check, key, &Call::new()).map(finish),
         }
     }
 
     #[inline(never)]
-    fn check(
+    fn check<A: Algorithm>(
         &mut self,
         zone: &Zone,
-        algorithm: &impl Algorithm,
+        algorithm: &A,
         low: u64,
         high: u64,
         finish: impl FnOnce(Verdict),
     ) -> Option<()> {
-        if !zone.table.is_cached {
-            // The entry is on its way while the clock is read.
-            zone.table.prefetch(&zone.table.place([low, high]));
+        // The entry is on its way while the clock is read.
+        let place = zone.table.place([low, high]);
+        zone.table.prefetch_home(&place);
+        if A::HAS_RECORDS {
+            zone.table.prefetch_records(&place);
         }
         let (ask, now) = (Ask::new(Op::Check, &Call::new(), u64::MAX), self.now_unless_review()?);
-        let hit = free_hit(&zone.table, &zone.table.place([low, high]))?;
+        let hit = free_hit(&zone.table, &place)?;
         let verdict = self.step::<true, _>(
             zone,
             algorithm,

@@ -11,7 +11,7 @@ use ratezone_core::transaction::Visit;
 use ratezone_core::{Shape, Tenure};
 
 use crate::lock::Word;
-use crate::memory::ways_tagged;
+use crate::memory::{self, ways_tagged};
 use crate::table::{Blocker, EMPTY, Entry, Place, Slot, Table, Target, WAYS, load};
 
 /// A key stays in its first set while that has this much room, so most lookups read one set.
@@ -211,6 +211,12 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
         if let Some(vacancy) = self.in_roomy_set(sets) {
             return Ok(Some(vacancy));
         }
+        // A live entry at the key's home is a sign that the second set will be read too.
+        memory::prefetch(&self.table.slots, sets[0] * WAYS, WAYS);
+        let home = self.table.entry_at(self.table.home(&self.place));
+        if !self.shape.has_recovered(home.identity(), home.head, self.now) {
+            memory::prefetch(&self.table.slots, sets[1] * WAYS, WAYS);
+        }
         let (first_room, first) = self.scan(sets[0], SPARE);
         let best = match first_room {
             SPARE.. => first,
@@ -288,22 +294,23 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
     fn scan_as(&self, shape: &Shape, set: usize, enough: u32) -> (u32, Option<(u32, usize)>) {
         let (slots, empty) =
             (&self.table.slots[set * WAYS..][..WAYS], ways_tagged(&self.table.sets[set], EMPTY));
-        let (mut room, mut best, age) = (0, (u32::MAX, None), Mark(0).used_in(self.table));
-        let mut way = self.table.home(&self.place) % WAYS;
-        for _ in 0..WAYS {
-            let rank = self.rank(shape, &slots[way], empty & 1 << way != 0, age);
-            if (rank < best.0 || rank <= RECOVERED)
-                && self.is_usable(set * WAYS + way, slots[way].lock.read())
-            {
-                best = best.min((rank, Some(set * WAYS + way)));
-                room += u32::from(rank <= RECOVERED);
-                if room == enough {
-                    break;
+        let (mut room, mut best, age) = (0, (PINNED, 0), Mark(0).used_in(self.table));
+        let home = self.table.home(&self.place) % WAYS;
+        'scan: for ways in [home..WAYS, 0..home] {
+            for way in ways {
+                let rank = self.rank(shape, &slots[way], empty & 1 << way != 0, age);
+                if rank < best.0.max(RECOVERED + 1)
+                    && self.is_usable(set * WAYS + way, slots[way].lock.read())
+                {
+                    best = if rank < best.0 { (rank, set * WAYS + way) } else { best };
+                    room += u32::from(rank <= RECOVERED);
+                    if room == enough {
+                        break 'scan;
+                    }
                 }
             }
-            way = if way + 1 == WAYS { 0 } else { way + 1 };
         }
-        (room, best.1.map(|index| (best.0, index)))
+        (room, Some(best).filter(|best| best.0 != PINNED))
     }
 
     #[inline(always)]

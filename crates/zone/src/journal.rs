@@ -270,14 +270,17 @@ impl Lane {
     pub(crate) fn commit(
         &self,
         number: u16,
-        changes: &mut [Change<'_>],
+        changes: &[Change<'_>],
         when_locked: impl FnOnce(),
     ) -> bool {
         // One order for all writers, so that two cannot keep failing each other. Gates come last:
         // one must not open before the key that it admits can be found.
-        changes.sort_unstable_by_key(|change| (change.target, change.table.id));
+        let mut order = ArrayVec::<_, MAX_CHANGES>::new();
+        changes.iter().for_each(|change| order.push(change));
+        order.sort_unstable_by_key(|change| (change.target, change.table.id));
+        let changes = &order[..];
         let phase = self.begin(changes.len(), 0);
-        self.intents.iter().zip(&*changes).for_each(|(intent, change)| intent.write(change));
+        self.intents.iter().zip(changes).for_each(|(intent, change)| intent.write(change));
         crash::point("journalled");
         for (taken, change) in changes.iter().enumerate() {
             if !change.try_lock(number) {
@@ -292,7 +295,9 @@ impl Lane {
         // No write to a slot may be seen before the commit is.
         fence(Release);
         crash::point("committed");
-        changes.iter().for_each(Change::apply);
+        for change in changes {
+            change.apply();
+        }
         true
     }
 

@@ -54,7 +54,7 @@ impl Worker {
         let (table, shape, now) = (&zone.table, &zone.policy.settings.shape, self.now());
         let place = table.place(load(&entry.slot.identity));
         let leave = Change::emptying(previous, entry.index, entry.version);
-        let commit = |changes: &mut [Change<'_>], when_locked: &dyn Fn()| {
+        let commit = |changes: &[Change<'_>], when_locked: &dyn Fn()| {
             self.lane(lane)
                 .commit(lane, changes, when_locked)
                 .then_some(())
@@ -62,13 +62,13 @@ impl Worker {
         };
         let tenure = shape.tenure(place.identity, entry.head, now);
         if tenure == Tenure::Recovered || !previous.is_sound(&entry, shape, now) {
-            return commit(&mut [leave], &|| ());
+            return commit(&[leave], &|| ());
         }
         let gate = match table.find(&place) {
             Lookup::Absent(Word::SEALED) => return Err(Setback::Sealed),
             Lookup::Absent(gate) => Change::gate(table, table.first_set(&place), gate),
             // Someone has moved it since it was read, and this fails; or the old table is damaged.
-            Lookup::Found(_) => return commit(&mut [leave], &|| ()),
+            Lookup::Found(_) => return commit(&[leave], &|| ()),
             Lookup::Blocked(blocker) => return Err(Setback::Blocked(blocker)),
         };
         let search = Search { table, shape, place, now, is_taken: |_| false };
@@ -76,7 +76,7 @@ impl Worker {
         let Some(vacancy) =
             search.run_for(claim).map_err(Setback::Blocked)?.filter(|it| !it.outranks(claim))
         else {
-            return commit(&mut [leave], &|| zone.count(lane, Counter::Evicted, 1));
+            return commit(&[leave], &|| zone.count(lane, Counter::Evicted, 1));
         };
         table.watch(place.identity, entry.head, now);
         let mut version = vacancy.version;
@@ -84,7 +84,7 @@ impl Worker {
         // empty slot can bear.
         if !vacancy.is_empty() {
             let count_loss = || zone.count(lane, Counter::Evicted, vacancy.loses_state().into());
-            commit(&mut [Change::emptying(table, vacancy.index, version)], &count_loss)?;
+            commit(&[Change::emptying(table, vacancy.index, version)], &count_loss)?;
             version = version.next();
         }
         let sizes = (previous.records_per_slot, table.records_per_slot);
@@ -94,7 +94,7 @@ impl Worker {
         let mark = entry.mark().used_in(table);
         let tenant = Tenant { identity: place.identity, tag: place.tag(), mark };
         let arrive = Change::slot(table, vacancy.index, version, Write { head, record: None });
-        commit(&mut [leave, arrive.for_tenant(tenant), gate], &copy_records)?;
+        commit(&[leave, arrive.for_tenant(tenant), gate], &copy_records)?;
         crash::point("moved");
         Ok(())
     }

@@ -100,7 +100,7 @@ impl World {
         };
         let tenant = Tenant { identity: place.identity, tag: place.tag(), mark: Mark(0) };
         let slot = Change::slot(table, vacancy.index, vacancy.version, write(amount));
-        journal.commit(lane, &mut [gate, slot.for_tenant(tenant)], || ())
+        journal.commit(lane, &[gate, slot.for_tenant(tenant)], || ())
     }
 
     /// Adds to the counts of both `keys`, or of neither.
@@ -110,8 +110,8 @@ impl World {
         else {
             return false;
         };
-        let mut changes = [first, second].map(|entry| self.raised(&entry, amount));
-        self.lanes[usize::from(lane)].commit(lane, &mut changes, || ())
+        let changes = [first, second].map(|entry| self.raised(&entry, amount));
+        self.lanes[usize::from(lane)].commit(lane, &changes, || ())
     }
 
     /// The count of `key`, if a read with no lock confirms one.

@@ -84,7 +84,7 @@ impl Worker {
             limit,
             remaining,
             retry_after,
-            address: item.address.or_else(|| zone.policy.identifier().first_address(question.key)),
+            address: item.address.or_else(|| zone.policy.identifier().first_address(*question.key)),
         };
         let name = zone.policy.name(question.key, identity);
         self.post(
@@ -101,7 +101,7 @@ impl Worker {
         let (now, identity) = (self.now(), item.question.plan.identity);
         for (news, key, identity) in [
             (item.news, item.question.key, identity),
-            (item.news_of_total, Key::TOTAL, Role::TOTAL),
+            (item.news_of_total, &Key::TOTAL, Role::TOTAL),
         ] {
             let Some(news) = news else { continue };
             let name = zone.policy.name(key, identity);

@@ -239,15 +239,7 @@ impl Table {
     #[inline(always)]
     pub(crate) fn prefetch(&self, place: &Place) {
         memory::prefetch(&self.sets, self.first_set(place), 1);
-        self.prefetch_near_home(place);
-    }
-
-    #[inline(always)]
-    fn prefetch_near_home(&self, place: &Place) {
         memory::prefetch(&self.slots, self.home(place) & !3, 4);
-        if self.records_per_slot == 1 {
-            memory::prefetch(&self.records, self.home(place) & !3, 4);
-        }
     }
 
     /// Starts loading what [`Table::hit`] reads first.
@@ -258,6 +250,30 @@ impl Table {
         } else {
             self.prefetch(place)
         }
+    }
+
+    /// Starts loading what shows the key to be absent.
+    #[inline(always)]
+    pub(crate) fn prefetch_sets(&self, place: &Place) {
+        memory::prefetch(&self.sets, self.first_set(place), 1);
+        memory::prefetch(&self.sets, self.second_set(place), 1);
+    }
+
+    /// Starts loading the first records of the key's home, if slots have any.
+    #[inline(always)]
+    pub(crate) fn prefetch_records(&self, place: &Place) {
+        match self.records_per_slot {
+            0 => {}
+            1 => memory::prefetch(&self.records, self.home(place) & !3, 4),
+            count => memory::prefetch(&self.records, self.home(place) * count, 8),
+        }
+    }
+
+    /// Starts loading all of the key's entry, if it is at home.
+    #[inline(always)]
+    pub(crate) fn prefetch_entry(&self, place: &Place) {
+        self.prefetch_home(place);
+        self.prefetch_records(place);
     }
 
     /// Starts loading the slot that the tags point to, or else the second set.
@@ -275,9 +291,9 @@ impl Table {
     pub(crate) fn hit(&self, place: &Place) -> Option<Hit<'_>> {
         // A wrong guess costs little within the caches, and a right one spares the tags. Beyond
         // them it would put two trips to memory in a row.
-        if !self.is_cached {
-            self.prefetch_near_home(place);
-        } else if let hit @ Some(_) = self.hit_at(self.home(place), place) {
+        if self.is_cached
+            && let hit @ Some(_) = self.hit_at(self.home(place), place)
+        {
             return hit;
         }
         let mut set = self.first_set(place);
@@ -362,6 +378,14 @@ impl Table {
 
     #[inline]
     pub(crate) fn find(&self, place: &Place) -> Lookup<'_> {
+        // A key's usage is mostly there, and at home. Other entries are mostly absent.
+        if self.is_cached
+            && Role::of(place.identity) == Role::Usage
+            && let Some(hit) = self.hit_at(self.home(place), place)
+            && !hit.version.is_held()
+        {
+            return Lookup::Found(hit.read());
+        }
         let first = self.first_set(place);
         let gate = self.sets[first].gate.read();
         for set in [first, self.second_set(place)] {

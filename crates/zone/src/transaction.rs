@@ -17,6 +17,7 @@ use crate::control::SHARED_LANE;
 use crate::journal::Change;
 use crate::keeper::Keeping;
 use crate::lock::Word;
+use crate::memory;
 use crate::table::{Blocker, Entry, Lookup, Place};
 use crate::wait::{Obstacle, back_off};
 use crate::write::{Batch, Spot};
@@ -121,7 +122,7 @@ impl Worker {
         patience: &mut Patience,
     ) -> Result<Progress> {
         let (mut transaction, mut sites) = (Transaction::default(), Sites::default());
-        calls.iter().for_each(|call| call.zone.table.prefetch_home(&call.place));
+        calls.iter().for_each(|call| call.zone.table.prefetch_entry(&call.place));
         transaction.gather(calls.iter().map(|call| &call.question), |index| {
             let Prepared { zone, place, .. } = &calls[index];
             zone.tables().any(|table| table.is_watching(place.identity))
@@ -130,7 +131,12 @@ impl Worker {
             let zone = calls[cell.question].zone;
             cell.is_out_of_reach =
                 zone.is_degraded || (patience.is_cut_off && zone.policy.settings.is_global());
-            sites.sites.push(Site { zone, place: zone.table.place(cell.identity), spot: None });
+            let place = zone.table.place(cell.identity);
+            if place.identity != calls[cell.question].place.identity {
+                zone.table.prefetch_sets(&place);
+                memory::prefetch(&zone.table.slots, zone.table.home(&place), 1);
+            }
+            sites.sites.push(Site { zone, place, spot: None });
         }
         let progress = self.with_lane(|worker, lane| {
             worker

@@ -118,11 +118,11 @@ impl<'a> Batch<'a> {
     }
 
     #[inline]
-    pub(crate) fn commit(&mut self, worker: &Worker, lane: u16) -> Result<(), Setback<'a>> {
+    pub(crate) fn commit(&self, worker: &Worker, lane: u16) -> Result<(), Setback<'a>> {
         // Counted before the commit, so that a crash cannot hide a loss.
         let count_losses =
             || self.losses.iter().for_each(|zone| zone.count(lane, Counter::Evicted, 1));
-        let committed = match &mut self.changes[..] {
+        let committed = match &self.changes[..] {
             [] => true,
             [change] => worker.lane(lane).commit_one(lane, change),
             changes => worker.lane(lane).commit(lane, changes, count_losses),

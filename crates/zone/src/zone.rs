@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ratezone_core::algorithm::Now;
 use ratezone_core::key::{Role, Secret};
-use ratezone_core::{Call, Counter, Key, Op, Policy, Reason, Tenure, Verdict, ZoneStats};
+use ratezone_core::{Counter, Key, Op, Policy, Reason, Tenure, Verdict, ZoneStats};
 
 use crate::Geometry;
 use crate::catalog::Origin;
@@ -67,12 +67,12 @@ impl Zone {
     /// Starts fetching the state of `key`, for a call that is soon to come. A key that takes a
     /// digest is worth working out twice only if the table is beyond the caches.
     #[inline(always)]
-    pub fn prefetch(&self, key: Key<'_>) {
-        let in_full = || self.policy.plan(key, &Call::new(), None).ok().map(|plan| plan.identity);
+    pub fn prefetch(&self, key: &Key<'_>) {
+        let in_full = || self.policy.identifier().identity(key);
         if let Some(identity) =
             self.policy.short_identity(key).or_else(|| (!self.table.is_cached).then(in_full)?)
         {
-            self.table.prefetch_home(&self.table.place(identity));
+            self.table.prefetch_entry(&self.table.place(identity));
         }
     }
 

@@ -150,7 +150,7 @@ impl Engine {
         let Item { zone, key, call } = wire::decode_item(body, &mut parts)?;
         let zone = zone_at(&self.zones, zone)?;
         let own_limit = zone.policy().own_limit(&call)?;
-        let call = zone.prepare(op, key, &call, own_limit.as_ref())?;
+        let call = zone.prepare(op, &key, &call, own_limit.as_ref())?;
         let progress = match op.is_basic() {
             true => self.worker.decide(&call, now, &mut caller.patience)?,
             false => caller.transact(&mut self.worker, &[call])?,
@@ -169,7 +169,7 @@ impl Engine {
         let policy = zone_at(&self.zones, zone)?.policy();
         Ok(Reply::Digest(match policy.settings.is_global() {
             true => self.global.identify(&policy.settings.name, key)?,
-            false => policy.plan(key, &call, None)?.identity,
+            false => policy.plan(&key, &call, None)?.identity,
         }))
     }
 
@@ -195,7 +195,7 @@ impl Engine {
         }
         let calls = items
             .iter()
-            .map(|(zone, item, own)| zone.prepare(op, item.key, &item.call, own.as_ref()));
+            .map(|(zone, item, own)| zone.prepare(op, &item.key, &item.call, own.as_ref()));
         let calls = calls.collect::<Result<ArrayVec<_, MAX_REQUESTS>>>()?;
         match caller.transact(&mut self.worker, &calls)? {
             Progress::Referred if self.may_wait => {
@@ -219,7 +219,7 @@ impl Engine {
             }
             let Ok(item) = wire::decode_item(&mut body, &mut parts) else { return };
             let Ok(zone) = zone_at(&self.zones, item.zone) else { return };
-            zone.prefetch(item.key);
+            zone.prefetch(&item.key);
         }
     }
 }

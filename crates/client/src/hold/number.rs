@@ -5,13 +5,13 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwapOption;
+use once_cell::race::OnceBox;
 use ratezone_core::{Error, Result};
 use ratezone_zone::ForkWitness;
 use rustix::rand::GetRandomFlags;
 
 /// Not behind a lock, which a `fork` could leave held.
-static PROCESS: ArcSwapOption<ForkWitness> = ArcSwapOption::const_empty();
+static PROCESS: OnceBox<ForkWitness> = OnceBox::new();
 
 thread_local! {
     /// The process that the count was started in, and the count.
@@ -27,7 +27,7 @@ fn random() -> Result<u64> {
 
 /// A number that no ancestor of this process has, or 0 until it has taken a hold.
 pub(super) fn process() -> u64 {
-    PROCESS.load().as_ref().map_or(0, |witness| witness.word().load(Relaxed))
+    PROCESS.get().map_or(0, |witness| witness.word().load(Relaxed))
 }
 
 /// The number of this [`process`], and one for a hold. Neither is 0.
@@ -43,13 +43,9 @@ pub(super) fn fresh() -> Result<(u64, u64)> {
 
 #[cold]
 fn start() -> Result<(u64, u64)> {
-    let known = PROCESS.load();
-    if known.is_none() {
-        let witness = ForkWitness::new().map_err(|error| Error::io("cannot map a page", error))?;
-        PROCESS.compare_and_swap(&known, Some(witness.into()));
-    }
-    if let Some(witness) = &*PROCESS.load() {
-        let _ = witness.word().compare_exchange(0, random()?, Relaxed, Relaxed);
-    }
+    let witness = PROCESS
+        .get_or_try_init(|| ForkWitness::new().map(Box::new))
+        .map_err(|error| Error::io("cannot map a page", error))?;
+    let _ = witness.word().compare_exchange(0, random()?, Relaxed, Relaxed);
     Ok((process(), random()?))
 }

@@ -54,6 +54,8 @@ impl Bucket {
 }
 
 impl Algorithm for Bucket {
+    const HAS_RECORDS: bool = false;
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.capacity

@@ -67,6 +67,8 @@ fn time_left(end: u64, now: Now) -> u64 {
 }
 
 impl Algorithm for FixedWindow {
+    const HAS_RECORDS: bool = false;
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.count

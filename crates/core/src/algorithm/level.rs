@@ -4,7 +4,7 @@
 //! the fraction `drained / Drain::unit` of one. All of it is integer arithmetic with no rounding.
 //! Every rate's `unit` is close to 2^56, so the state means the same under another limit.
 
-use super::packing::{MAX_UNITS, Span, pack, unpack};
+use super::packing::{MAX_UNITS, Span, pack, units_under, unpack};
 use super::{Head, Now, divide_up, wide};
 use crate::Rate;
 
@@ -62,31 +62,42 @@ pub(super) struct Level<'a> {
 impl<'a> Level<'a> {
     #[inline(always)]
     pub(super) fn open(drain: &'a Drain, head: Head, now: Now) -> Option<Self> {
-        let (used, interval) = unpack(head[1]);
-        let stamp = head[0].max(now.earliest);
-        let mut level = Self { drain, now, stamp, used: 0, drained: 0, lapses_at: u64::MAX };
-        if interval != drain.interval {
-            level.lapses_at = recovers_at(head);
-            if now.earliest >= level.lapses_at {
-                return Some(level);
-            } else if !now.is_exact() {
-                return None;
+        let (stamp, drained) = (head[0], head[2]);
+        let mut level = Self { drain, now, stamp, used: 0, drained, lapses_at: u64::MAX };
+        match units_under(head[1], drain.interval) {
+            Some(used) => level.used = used,
+            None => {
+                level.lapses_at = recovers_at(head);
+                if now.earliest >= level.lapses_at {
+                    return Some(Self { stamp: stamp.max(now.earliest), drained: 0, ..level });
+                } else if !now.is_exact() {
+                    return None;
+                }
+                level.used = unpack(head[1]).0;
             }
         }
-        (level.used, level.drained) = (used, head[2]);
-        if stamp > head[0] || head[2] >= drain.unit {
-            let drained = wide(stamp - head[0], drain.per_nanosecond) + u128::from(head[2]);
-            if drained >= wide(used, drain.unit) {
-                (level.used, level.drained) = (0, 0);
-            } else if drained < u128::from(drain.unit) {
-                level.drained = drained as u64;
-            } else {
-                let whole = (drained / u128::from(drain.unit.max(1))) as u64;
-                level.used -= whole;
-                level.drained = (drained as u64).wrapping_sub(whole.wrapping_mul(drain.unit));
-            }
+        if now.earliest > stamp {
+            level.stamp = now.earliest;
+            level.take_out(wide(now.earliest - stamp, drain.per_nanosecond) + u128::from(drained));
+        } else if drained >= drain.unit {
+            level.take_out(drained.into());
         }
         Some(level)
+    }
+
+    /// Takes the whole units in `drained` off the usage, and keeps the fraction.
+    #[inline(always)]
+    fn take_out(&mut self, drained: u128) {
+        let unit = self.drain.unit;
+        if drained >= wide(self.used, unit) {
+            (self.used, self.drained) = (0, 0);
+        } else if drained < u128::from(unit) {
+            self.drained = drained as u64;
+        } else {
+            let whole = (drained / u128::from(unit.max(1))) as u64;
+            self.used -= whole;
+            self.drained = (drained as u64).wrapping_sub(whole.wrapping_mul(unit));
+        }
     }
 
     /// The units in use with `cost` added. A cost that could overflow is far above any limit.
@@ -106,7 +117,8 @@ impl<'a> Level<'a> {
     #[inline(always)]
     pub(super) fn may_reach(&self, cost: u64, target: u64) -> bool {
         let time = self.now.latest.saturating_sub(self.stamp);
-        self.excess(cost, target) <= wide(time, self.drain.per_nanosecond)
+        wide(self.with(cost).saturating_sub(target), self.drain.unit)
+            <= wide(time, self.drain.per_nanosecond) + u128::from(self.drained)
     }
 
     /// The time until usage with `cost` added is down to `target`, at the present rate.

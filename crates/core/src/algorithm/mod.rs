@@ -181,6 +181,9 @@ pub trait Meter {
 
 /// A limit of one algorithm.
 pub trait Algorithm {
+    /// Whether its state goes on in records.
+    const HAS_RECORDS: bool = true;
+
     /// The most at once.
     fn limit(&self) -> u64;
 

@@ -38,3 +38,9 @@ pub(super) fn pack(units: u64, span: Span) -> u64 {
 pub(super) fn unpack(word: u64) -> (u64, Span) {
     (word & MAX_UNITS, Span(word & !MAX_UNITS))
 }
+
+/// The units in `word`, if it has this span.
+#[inline(always)]
+pub(super) fn units_under(word: u64, span: Span) -> Option<u64> {
+    Some(word ^ span.0).filter(|&units| units <= MAX_UNITS)
+}

@@ -54,6 +54,8 @@ pub(super) fn unfaded(units: u64, left: u64, period: u64) -> u64 {
 }
 
 impl Algorithm for SlidingWindow {
+    const HAS_RECORDS: bool = false;
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.count

@@ -38,7 +38,7 @@ impl Entries {
 
 fn identify(identifier: &Identifier, parts: &[String]) -> Result<Identity> {
     let parts: Vec<Key<'_>> = parts.iter().map(Key::from).collect();
-    Ok(identifier.identify(Key::Parts(&parts))?.0)
+    Ok(identifier.identify(&Key::Parts(&parts))?.0)
 }
 
 /// Gathers one zone's entries, and checks each against the zone's kind of key.

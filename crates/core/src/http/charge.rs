@@ -180,7 +180,7 @@ fn fit(text: Cow<'_, [u8]>, kind: KeyKind) -> Option<Part<'_>> {
         KeyKind::Ip => return parse_node(text.strip_prefix(b"=")?).map(Part::Address),
         KeyKind::Account | KeyKind::Email => {
             let rules = KeyRules { kinds: vec![kind], ..KeyRules::default() };
-            Identifier::new(&rules, Secret::default()).identify(Key::Text(&text)).is_ok()
+            Identifier::new(&rules, Secret::default()).identify(&Key::Text(&text)).is_ok()
         }
     };
     is_valid.then_some(Part::Text(text))

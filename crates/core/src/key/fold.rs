@@ -4,15 +4,12 @@ use arrayvec::ArrayString;
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
+/// Where [`simply_folded`] writes. It starts as zeros.
+pub(super) type Room = [u8; 64];
+
 /// Calls `then` with `name` trimmed and in the form of Unicode's compatibility caseless match.
 /// For a `mailbox`, a plus-tag and a dot after the domain go too.
 pub(super) fn with_folded<T>(name: &str, mailbox: bool, then: impl FnOnce(&[&str]) -> T) -> T {
-    // Most names come in that form already. With no early exit, this takes a few vector steps.
-    let is_changed =
-        |byte: u8| !byte.is_ascii_graphic() | byte.is_ascii_uppercase() | (byte == b'+');
-    if !name.bytes().fold(name.ends_with('.'), |any, byte| any | is_changed(byte)) {
-        return then(&[name]);
-    }
     let (mut ascii, unicode);
     let folded: &str = match ArrayString::<320>::from(name) {
         Ok(copy) if name.is_ascii() => {
@@ -36,11 +33,19 @@ pub(super) fn with_folded<T>(name: &str, mailbox: bool, then: impl FnOnce(&[&str
     }
 }
 
-/// As [`with_folded`] for an account name that only needs lower case, as most do, in `room`.
-#[inline]
-pub(super) fn simply_folded<'a>(name: &[u8], room: &'a mut [u8; 64]) -> Option<&'a [u8]> {
-    let is_simple = *name.first()? > b' ' && *name.last()? > b' ' && name.is_ascii();
-    room.get_mut(..name.len()).filter(|_| is_simple)?.copy_from_slice(name);
+/// As [`with_folded`] for a name that only needs lower case, as most do, in `room`.
+#[inline(always)]
+pub(super) fn simply_folded<'a>(
+    name: &[u8],
+    mailbox: bool,
+    room: &'a mut Room,
+) -> Option<&'a [u8]> {
+    let (first, last) = (*name.first()?, *name.last()?);
+    room.get_mut(..name.len())?.copy_from_slice(name);
+    // Over all the room and with no early exit, these take a few vector steps.
+    let is_odd = |byte: u8| !byte.is_ascii() | (mailbox & (byte == b'+'));
+    let has_ends = first <= b' ' || last <= b' ' || (mailbox && last == b'.');
+    let is_simple = !room.iter().fold(has_ends, |any, &byte| any | is_odd(byte));
     room.make_ascii_lowercase();
-    Some(&room[..name.len()])
+    Some(&room[..name.len()]).filter(|_| is_simple)
 }

@@ -95,8 +95,8 @@ impl Identifier {
 
     /// The identity of the keys that take a few instructions: short text, and most addresses.
     #[inline(always)]
-    pub fn short_identity(&self, key: Key<'_>) -> Option<Identity> {
-        match (key, self.sole_kind) {
+    pub fn short_identity(&self, key: &Key<'_>) -> Option<Identity> {
+        match (*key, self.sole_kind) {
             (Key::Text(text), Some(KeyKind::Text)) if (1..=INLINE_BYTES).contains(&text.len()) => {
                 Some(inline(text, 0))
             }
@@ -110,35 +110,43 @@ impl Identifier {
         }
     }
 
-    /// The identity of `key`, and the whole address in its first `ip` part.
+    /// The identity of `key`, if it is a valid key.
     #[inline(always)]
-    pub fn identify(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
-        match (key, self.short_identity(key), self.sole_kind) {
-            (Key::Ip(address), Some(identity), _) => Ok((identity, Some(address))),
-            (_, Some(identity), _) => Ok((identity, None)),
-            (Key::Text(text), _, Some(kind @ (KeyKind::Text | KeyKind::Secret)))
+    pub fn identity(&self, key: &Key<'_>) -> Option<Identity> {
+        let (low, high) = self.words_of(key);
+        (high != 0).then_some([low, high])
+    }
+
+    /// An identity, or zeros, in two registers. Through memory it would stall the processor.
+    #[inline(never)]
+    fn words_of(&self, key: &Key<'_>) -> (u64, u64) {
+        let number = |digits: &str| self.text(digits.as_bytes(), KeyKind::Text);
+        let common = match (key, self.sole_kind) {
+            (&Key::Text(text) | &Key::Parts(&[Key::Text(text)]), Some(kind))
                 if text.len() <= MAX_KEY_BYTES =>
             {
-                Ok((self.text(text, kind)?, None))
+                match kind {
+                    KeyKind::Text | KeyKind::Secret => self.text(text, kind),
+                    KeyKind::Account | KeyKind::Email => {
+                        simply_folded(text, kind == KeyKind::Email, &mut [0; _])
+                            .and_then(|name| self.text(name, kind))
+                    }
+                    KeyKind::Ip => tidy_address(text).map(|address| self.address(address)),
+                }
             }
-            (Key::Unsigned(number), _, Some(KeyKind::Text)) => Ok((self.number(number)?, None)),
-            _ => self.identify_any(key),
+            (&Key::Unsigned(it), Some(KeyKind::Text)) => number(itoa::Buffer::new().format(it)),
+            (&Key::Signed(it), Some(KeyKind::Text)) => number(itoa::Buffer::new().format(it)),
+            _ => self.short_identity(key),
+        };
+        match common {
+            Some([low, high]) => (low, high),
+            None => self.identify(key).map_or((0, 0), |([low, high], _)| (low, high)),
         }
     }
 
+    /// The identity of `key`, and the whole address in its first `ip` part.
     #[inline(never)]
-    fn number(&self, number: u64) -> Result<Identity> {
-        self.text(itoa::Buffer::new().format(number).as_bytes(), KeyKind::Text)
-    }
-
-    #[inline(never)]
-    fn identify_any(&self, key: Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
-        if let (Key::Text(name) | Key::Parts(&[Key::Text(name)]), Some(KeyKind::Account)) =
-            (key, self.sole_kind)
-            && let Some(folded) = simply_folded(name, &mut [0; 64])
-        {
-            return Ok((self.text(folded, KeyKind::Account)?, None));
-        }
+    pub fn identify(&self, key: &Key<'_>) -> Result<(Identity, Option<IpAddr>)> {
         let parts = key.parts()?;
         match (self.sole_kind, parts) {
             (_, []) => Err(empty()),
@@ -155,9 +163,9 @@ impl Identifier {
             (Some(kind), &[part]) => {
                 let identity = self.spell(part, kind, |pieces| match pieces {
                     [whole] => self.text(whole, kind),
-                    _ => self.pieces(pieces, kind),
+                    _ => Some(self.pieces(pieces, kind)),
                 })?;
-                Ok((identity?, None))
+                Ok((identity.ok_or_else(empty)?, None))
             }
             (None, _) if parts.len() != self.kinds.len() => {
                 let kinds: Vec<_> = self.kinds.iter().map(|kind| kind.as_str()).collect();
@@ -172,19 +180,25 @@ impl Identifier {
         }
     }
 
-    #[inline]
-    fn text(&self, text: &[u8], kind: KeyKind) -> Result<Identity> {
+    /// `None` if it is empty.
+    #[inline(always)]
+    fn text(&self, text: &[u8], kind: KeyKind) -> Option<Identity> {
         match text.len() {
-            0 => Err(empty()),
-            1..=INLINE_BYTES if kind != KeyKind::Secret => Ok(inline(text, 0)),
-            _ => Ok(digest(self.hasher(0).hash(text))),
+            0 => None,
+            1..=INLINE_BYTES if kind != KeyKind::Secret => Some(inline(text, 0)),
+            _ => Some(self.digest_of(text).into()),
         }
     }
 
-    fn pieces(&self, pieces: &[&[u8]], kind: KeyKind) -> Result<Identity> {
+    #[inline(never)]
+    fn digest_of(&self, text: &[u8]) -> (u64, u64) {
+        digest(self.hasher(0).hash(text)).into()
+    }
+
+    fn pieces(&self, pieces: &[&[u8]], kind: KeyKind) -> Identity {
         let mut bytes = Bytes::new(self.hasher(0), kind == KeyKind::Secret);
         pieces.iter().for_each(|piece| bytes.push(piece));
-        Ok(bytes.finish(0))
+        bytes.finish(0)
     }
 
     #[inline(always)]
@@ -198,6 +212,7 @@ impl Identifier {
         (bits as u8 == 0).then_some([(bits >> 8) as u64, (bits >> 72) as u64 | IPV6_FORM << 56])
     }
 
+    #[inline(always)]
     fn address(&self, address: IpAddr) -> Identity {
         match self.network(address) {
             IpAddr::V4(network) => self.ipv4(network),
@@ -209,30 +224,22 @@ impl Identifier {
 
     fn composite(&self, parts: &[Key<'_>]) -> Result<(Identity, Option<IpAddr>)> {
         let mut bytes = Bytes::new(self.hasher(PARTS_FORM), self.kinds.contains(&KeyKind::Secret));
-        let (mut first_address, mut total) = (None, 0);
-        let mut push = |pieces: &[&[u8]]| {
-            let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-            total += length;
-            match u8::try_from(length) {
-                Ok(short) if short < u8::MAX => bytes.push(&[short]),
-                _ => bytes.push(&((length as u64) << 8 | 0xff).to_le_bytes()),
-            }
-            pieces.iter().for_each(|piece| bytes.push(piece));
-        };
-        for (index, &part) in parts.iter().enumerate() {
-            match self.kind_of(index) {
-                KeyKind::Ip => {
-                    let address = address_in(part)?;
+        let mut first_address = None;
+        for (index, part) in parts.iter().enumerate() {
+            match (self.kind_of(index), part) {
+                (KeyKind::Text | KeyKind::Secret, Key::Text(text)) => bytes.push_part(&[text]),
+                (KeyKind::Ip, _) => {
+                    let address = address_in(*part)?;
                     first_address.get_or_insert(address);
                     match self.network(address) {
-                        IpAddr::V4(network) => push(&[&network.octets()]),
-                        IpAddr::V6(network) => push(&[&network.octets()]),
+                        IpAddr::V4(network) => bytes.push_part(&[&network.octets()]),
+                        IpAddr::V6(network) => bytes.push_part(&[&network.octets()]),
                     }
                 }
-                kind => self.spell(part, kind, &mut push)?,
+                (kind, _) => self.spell(*part, kind, |pieces| bytes.push_part(pieces))?,
             }
         }
-        if total == 0 { Err(empty()) } else { Ok((bytes.finish(PARTS_FORM), first_address)) }
+        if bytes.has_text { Ok((bytes.finish(PARTS_FORM), first_address)) } else { Err(empty()) }
     }
 
     /// Calls `then` with the one spelling of a part that is not of kind `ip`, in pieces.
@@ -244,6 +251,9 @@ impl Identifier {
     ) -> Result<T> {
         Ok(match part {
             Key::Text(text) if matches!(kind, KeyKind::Account | KeyKind::Email) => {
+                if let Some(folded) = simply_folded(text, kind == KeyKind::Email, &mut [0; _]) {
+                    return Ok(then(&[folded]));
+                }
                 let text = str::from_utf8(text)
                     .map_err(|_| invalid(format!("an {kind} key must be UTF-8 text")))?;
                 with_folded(text, kind == KeyKind::Email, |pieces| {
@@ -313,29 +323,48 @@ struct Bytes {
     pending: ArrayVec<u8, 128>,
     hasher: SipHasher13,
     hashed: bool,
+    /// Whether any part is not empty.
+    has_text: bool,
 }
 
 impl Bytes {
     fn new(hasher: SipHasher13, always_hashed: bool) -> Self {
-        Self { pending: ArrayVec::new(), hasher, hashed: always_hashed }
+        Self { pending: ArrayVec::new(), hasher, hashed: always_hashed, has_text: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, bytes: &[u8]) {
         if self.pending.try_extend_from_slice(bytes).is_err() {
-            self.hasher.write(&self.pending);
-            self.hasher.write(bytes);
-            self.pending.clear();
-            self.hashed = true;
+            self.spill(bytes);
         }
     }
 
-    fn finish(&mut self, form: u64) -> Identity {
+    #[cold]
+    fn spill(&mut self, bytes: &[u8]) {
+        self.hasher.write(&self.pending);
+        self.hasher.write(bytes);
+        self.pending.clear();
+        self.hashed = true;
+    }
+
+    /// Adds one part after its length, so that parts cannot run together.
+    #[inline(always)]
+    fn push_part(&mut self, pieces: &[&[u8]]) {
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        self.has_text |= length > 0;
+        match u8::try_from(length) {
+            Ok(short) if short < u8::MAX => self.push(&[short]),
+            _ => self.push(&((length as u64) << 8 | 0xff).to_le_bytes()),
+        }
+        pieces.iter().for_each(|piece| self.push(piece));
+    }
+
+    #[inline(always)]
+    fn finish(&self, form: u64) -> Identity {
         if !self.hashed && self.pending.len() <= INLINE_BYTES {
             return inline(&self.pending, form);
         }
-        self.hasher.write(&self.pending);
-        digest(self.hasher.finish128())
+        digest(self.hasher.hash(&self.pending))
     }
 }
 
@@ -362,12 +391,23 @@ fn digest(hash: Hash128) -> Identity {
 }
 
 /// The address that `part` is or spells. An IPv4-mapped address is the IPv4 one.
+#[inline(always)]
 pub(super) fn address_in(part: Key<'_>) -> Result<IpAddr> {
-    let text = match part {
-        Key::Ip(address) => return Ok(address.to_canonical()),
-        Key::Text(text) => String::from_utf8_lossy(text.trim_ascii()),
-        _ => return Err(invalid("the zone's keys are IP addresses, and this one is a number")),
-    };
+    match part {
+        Key::Ip(address) => Ok(address.to_canonical()),
+        Key::Text(text) => tidy_address(text).map_or_else(|| untidy_address(text), Ok),
+        _ => Err(invalid("the zone's keys are IP addresses, and this one is a number")),
+    }
+}
+
+#[inline(always)]
+fn tidy_address(text: &[u8]) -> Option<IpAddr> {
+    Some(str::from_utf8(text).ok()?.parse::<IpAddr>().ok()?.to_canonical())
+}
+
+#[cold]
+fn untidy_address(text: &[u8]) -> Result<IpAddr> {
+    let text = String::from_utf8_lossy(text.trim_ascii());
     if text.is_empty() {
         return Err(empty());
     }

@@ -40,6 +40,7 @@ impl<'a> Key<'a> {
     pub const TOTAL: Self = Self::Digest(Role::TOTAL);
 
     /// The key's parts, if their number and size are within the limits.
+    #[inline]
     pub fn parts(&self) -> Result<&[Key<'a>]> {
         let parts = match self {
             Self::Parts(parts) => parts,

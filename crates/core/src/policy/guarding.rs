@@ -18,7 +18,7 @@ impl Policy {
     }
 
     /// An error unless the zone takes `op` with these arguments.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accepts(&self, op: Op, call: &Call<'_>) -> Result<()> {
         match self.objection(op, call) {
             None => Ok(()),
@@ -26,7 +26,7 @@ impl Policy {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn objection(&self, op: Op, call: &Call<'_>) -> Option<&'static str> {
         let is_shared = matches!(op, Op::Peek | Op::Reset) || op.is_ban_or_override();
         let lasts = matches!(op, Op::Ban | Op::Override | Op::Exempt);
@@ -79,34 +79,34 @@ impl Policy {
         rate.is_some_and(|rate| rate.period() < self.settings.quota.rate.period())
     }
 
-    /// A login's parts that are not the account's: the address, and maybe a device.
+    /// A login's account, and its other parts: the address, and maybe a device.
     #[inline(always)]
-    fn split<'k>(&self, key: Key<'k>) -> (Key<'k>, &'k [Key<'k>]) {
+    fn split<'k>(&self, key: &Key<'k>) -> (&'k [Key<'k>], &'k [Key<'k>]) {
         match (self.settings.algorithm, key) {
-            (Login, Key::Parts(parts)) if key.parts().is_ok() => {
-                let (account, rest) =
-                    parts.split_at(self.settings.keys.kinds.len().min(parts.len()));
-                (Key::Parts(account), rest)
+            (Login, Key::Parts(parts)) => {
+                parts.split_at(self.settings.keys.kinds.len().min(parts.len()))
             }
-            _ => (key, &[]),
+            _ => (&[], &[]),
         }
     }
 
-    /// The part of `key` that says whose usage it is.
+    /// The part of a login that says whose usage it is. Parts that are past the limits stay
+    /// together, and so give their error.
     #[inline(always)]
-    pub(super) fn subject<'k>(&self, key: Key<'k>) -> Key<'k> {
-        self.split(key).0
+    pub(super) fn account_in<'k>(&self, key: &Key<'k>) -> Option<Key<'k>> {
+        let (account, rest) = self.split(key);
+        (!rest.is_empty() && key.parts().is_ok()).then_some(Key::Parts(account))
     }
 
     /// The name of the key of a call, for an operator.
-    pub fn name(&self, key: Key<'_>, identity: Identity) -> KeyName {
-        self.identifier.name(self.subject(key), identity)
+    pub fn name(&self, key: &Key<'_>, identity: Identity) -> KeyName {
+        self.identifier.name(self.account_in(key).unwrap_or(*key), identity)
     }
 
     pub(crate) fn origin(
         &self,
         op: Op,
-        key: Key<'_>,
+        key: &Key<'_>,
     ) -> Result<Option<(Identity, Source, IpAddr)>> {
         match self.split(key).1 {
             [] if !matches!(op, Op::Attempt | Op::Success) => Ok(None),

@@ -99,7 +99,7 @@ impl Policy {
 
     /// See [`Identifier::short_identity`].
     #[inline(always)]
-    pub fn short_identity(&self, key: Key<'_>) -> Option<Identity> {
+    pub fn short_identity(&self, key: &Key<'_>) -> Option<Identity> {
         self.identifier.short_identity(key)
     }
 
@@ -163,7 +163,7 @@ impl Policy {
     #[inline(always)]
     pub fn plan<'a>(
         &'a self,
-        key: Key<'_>,
+        key: &Key<'_>,
         call: &Call<'_>,
         own_limit: Option<&'a Limit>,
     ) -> Result<Plan<'a>> {
@@ -175,7 +175,7 @@ impl Policy {
     #[inline(always)]
     pub fn plan_with<'a>(
         &'a self,
-        key: Key<'_>,
+        key: &Key<'_>,
         call: &Call<'_>,
         own_limit: Option<&'a Limit>,
         on_identity: impl FnOnce(Identity),
@@ -191,7 +191,21 @@ impl Policy {
         if call.color.is_some() && self.settings.algorithm != AlgorithmName::Srtcm {
             return Err(Error::argument("only an srtcm zone takes a color; leave it out"));
         }
-        let (identity, address) = self.identifier.identify(self.subject(key))?;
+        let account = self.account_in(key);
+        let subject = account.as_ref().unwrap_or(key);
+        let known = match (&self.lists, subject) {
+            (None, _) => self
+                .identifier
+                .short_identity(subject)
+                .or_else(|| self.identifier.identity(subject))
+                .zip(Some(None)),
+            (_, &Key::Ip(address)) => self.short_identity(subject).zip(Some(Some(address))),
+            _ => self.short_identity(subject).zip(Some(None)),
+        };
+        let (identity, address) = match known {
+            Some(known) => known,
+            None => self.identifier.identify(subject)?,
+        };
         if identity == Role::TOTAL {
             let limit = self.total().ok_or_else(|| self.fault("it has no total"))?;
             if call.duration != 0 {
@@ -218,10 +232,10 @@ impl Policy {
     /// The answer to a call when no decision can be had. A caller's mistake is still an error.
     pub fn degrade(&self, op: Op, key: Key<'_>, call: &Call<'_>) -> Result<Verdict> {
         let own_limit = self.own_limit(call)?;
-        let plan = self.plan(key, call, own_limit.as_ref())?;
+        let plan = self.plan(&key, call, own_limit.as_ref())?;
         self.accepts(op, call)?;
         if self.settings.algorithm == AlgorithmName::Login {
-            self.origin(op, key)?;
+            self.origin(op, &key)?;
         }
         let verdict = plan.ruling(op).unwrap_or_else(|| self.degraded(op, plan.limit));
         Ok(if call.dry_run { verdict.unenforced() } else { self.enforce(verdict) })

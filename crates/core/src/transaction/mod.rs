@@ -35,7 +35,7 @@ pub struct Question<'a> {
     /// The op and the cost.
     pub ask: Ask,
     /// The key as it was given.
-    pub key: Key<'a>,
+    pub key: &'a Key<'a>,
     /// All the arguments.
     pub call: &'a Call<'a>,
 }
@@ -193,7 +193,7 @@ impl<L: Ledger> Desk<'_, L> {
 impl<'a> Transaction<'a> {
     /// Takes `questions`, which share one op. Those on one key become one, with their costs added.
     /// `may_have_orders` says of a question whether its key could have a ban or an override.
-    #[inline]
+    #[inline(always)]
     pub fn gather(
         &mut self,
         questions: impl ExactSizeIterator<Item = &'a Question<'a>>,
@@ -204,13 +204,14 @@ impl<'a> Transaction<'a> {
         }
         for (index, question) in questions.enumerate() {
             question.policy.accepts(question.ask.op, question.call)?;
-            if !self.merge(question)? {
+            if index == 0 || !self.merge(question)? {
                 self.add(question, index, may_have_orders(index))?;
             }
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn merge(&mut self, next: &Question<'a>) -> Result<bool> {
         let is_same = |item: &&mut Item<'a>| {
             let first = item.question;
@@ -236,7 +237,7 @@ impl<'a> Transaction<'a> {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, question: &'a Question<'a>, index: usize, has_orders: bool) -> Result<()> {
         let Question { policy, plan, ask, call, .. } = question;
         let (op, key, shape) = (ask.op, plan.identity, &policy.settings.shape);

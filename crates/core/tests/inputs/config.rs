@@ -54,7 +54,7 @@ fn a_tier_or_a_call_takes_what_it_leaves_out_from_the_zone_except_a_capacity() {
         ("algorithm = 'sliding-log'", 9),
     ] {
         let zone = zone(&format!("{settings}\nrate = '1/s'\ntiers.pro.rate = '9/s'"), &[]);
-        let tier = zone.plan("k".into(), &Call::new().tier("pro"), None).unwrap().limit;
+        let tier = zone.plan(&"k".into(), &Call::new().tier("pro"), None).unwrap().limit;
         let own = zone.own_limit(&Call::new().rate("9/s".parse().unwrap())).unwrap().unwrap();
         assert_eq!((tier.limit(), tier), (limit, &own), "{settings}");
     }

@@ -16,7 +16,9 @@ fn of(kinds: &[KeyKind]) -> Identifier {
 }
 
 fn identity<'a>(identifier: &Identifier, key: impl Into<Key<'a>>) -> Identity {
-    let identity = identifier.identify(key.into()).unwrap().0;
+    let key = key.into();
+    let identity = identifier.identify(&key).unwrap().0;
+    assert_eq!(identifier.identity(&key), Some(identity));
     assert_ne!(identity, [0, 0], "that is an empty slot");
     identity
 }
@@ -181,8 +183,8 @@ fn a_bad_key_is_an_error_that_names_the_cause() {
     let (longest, many) = (vec![b'x'; MAX_KEY_BYTES], [Key::from("x"); MAX_KEY_PARTS + 1]);
     let too_long = [&longest[..], b"x"].concat();
     let refuses = |kinds: &[KeyKind], key: Key<'_>, cause: &str| {
-        let error = of(kinds).identify(key).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidKey);
+        let error = of(kinds).identify(&key).unwrap_err();
+        assert_eq!((error.kind(), of(kinds).identity(&key)), (ErrorKind::InvalidKey, None));
         assert!(error.message().contains(cause) && !error.message().contains('\x1b'), "{error}");
     };
     for kind in [Text, Ip, Secret, Account, Email] {

@@ -33,7 +33,7 @@ fn zone_with(settings: &str, list: impl Fn(Status) -> String) -> Policy {
 }
 
 fn status<'a>(zone: &Policy, key: impl Into<Key<'a>>) -> Status {
-    let plan = zone.plan(key.into(), &Call::new(), None).unwrap();
+    let plan = zone.plan(&key.into(), &Call::new(), None).unwrap();
     match plan.ruling(Op::Check).map(|verdict| verdict.reason) {
         Some(Reason::Exempt) => Exempt,
         Some(Reason::Blocked) => Block,
@@ -216,7 +216,7 @@ fn a_call_s_own_tier_or_rate_comes_before_a_listed_tier_but_lifts_no_block() {
         [(Call::new().tier("silver"), 2), (Call::new().rate("9/s".parse().unwrap()), 9)]
     {
         let own = zone.own_limit(&call).unwrap();
-        let plan = |key: &str| zone.plan(key.into(), &call, own.as_ref()).unwrap();
+        let plan = |key: &str| zone.plan(&key.into(), &call, own.as_ref()).unwrap();
         assert_eq!(plan("Gold").limit.limit(), limit);
         assert_eq!(plan("Block").ruling(Op::Check).unwrap().reason, Reason::Blocked);
     }
