@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,21 @@ def test_a_flood_is_summed_up_within_its_bytes(daemon):
     assert size <= 8192 * (1 + (time.monotonic() - started) / 60)
     assert [line["refused"] for line in records(server, "summary")] == [4 * len(keys) - 3001]
     assert max(records(server, "refused"), key=lambda line: line["count"])["key"] == "heavy"
+
+
+def test_the_estimate_for_a_key_is_no_more_than_its_zone_has_refused(daemon):
+    quiet = [f"quiet{number}" for number in range(100)]
+    zones = "".join(f'zones.{name} = {{ rate = "1/hour", size = "32k" }}\n' for name in quiet)
+    server = daemon(JSON_LOG + 'log.summary_interval = "1day"\n' + zones + CONFIG, *FROZEN)
+    # After a flood, each report stands for far more refusals than a quiet zone has.
+    words = ["api", "flood"] * 300 + [word for name in quiet * 3 for word in (name, "ann")]
+    server.ratectl("check-many", *words, status=1)
+    server.stop()
+    counts = Counter()
+    for line in records(server, "refused"):
+        counts[line["zone"]] += line["count"]
+    assert 100 < counts.pop("api") <= 299
+    assert set(counts.values()) == {2}
 
 
 def test_a_key_gets_ten_lines_and_then_a_count(daemon):

@@ -30,7 +30,16 @@ struct Kind(String, Identity, Option<IpAddr>, Reason, [bool; 3]);
 struct Tally {
     last: Event,
     lines: u32,
-    unwritten: u64,
+    /// Reports that have no line.
+    reported: u64,
+    /// The further refusals that its reports stand for, which may have been on any key or zone.
+    guessed: u64,
+}
+
+impl Tally {
+    fn unwritten(&self) -> u64 {
+        self.reported + self.guessed
+    }
 }
 
 pub(super) struct Refusals {
@@ -59,7 +68,7 @@ impl Refusals {
         }
         let flags = [refusal.dry_run, refusal.unbannable, refusal.is_challenge];
         let kind = Kind(event.zone.clone(), event.identity, refusal.address, refusal.reason, flags);
-        let first = || Tally { last: event.clone(), lines: 0, unwritten: 0 };
+        let first = || Tally { last: event.clone(), lines: 0, reported: 0, guessed: 0 };
         let tally = self.tallies.entry(kind).or_insert_with(first);
         let bytes = settings.monitoring.bytes_per_minute / 2;
         if tally.lines < LINES_PER_KEY
@@ -67,17 +76,17 @@ impl Refusals {
             && self.singles.write(&record(&event, &refusal, 1, settings), bytes)
         {
             tally.lines += 1;
-            tally.unwritten += u64::from(refusal.weight.saturating_sub(1));
             self.zones.entry(event.zone.clone()).or_default().1 += 1;
         } else {
-            tally.unwritten += u64::from(refusal.weight);
+            tally.reported += 1;
         }
+        tally.guessed += u64::from(refusal.weight.saturating_sub(1));
         tally.last = event;
     }
 
     fn forget_the_lighter_half(&mut self) {
         let mut tallies = Vec::from_iter(self.tallies.drain());
-        tallies.select_nth_unstable_by_key(MAX_KEYS / 2, |(_, tally)| !tally.unwritten);
+        tallies.select_nth_unstable_by_key(MAX_KEYS / 2, |(_, tally)| !tally.unwritten());
         self.tallies.extend(tallies.into_iter().take(MAX_KEYS / 2));
     }
 
@@ -94,26 +103,43 @@ impl Refusals {
             return;
         }
         let bytes = settings.monitoring.bytes_per_minute / 2;
+        let mut unwritten = HashMap::new();
         for Totals { zone, refused, .. } in totals {
             let (total, written) = before.get(zone).copied().unwrap_or_default();
             let refused = refused.saturating_sub(total);
             if refused > written {
+                unwritten.insert(&**zone, refused - written);
                 let elapsed = seconds(elapsed.as_nanos() as u64);
                 let fields = json!({"zone": zone, "refused": refused, "seconds": elapsed});
                 let record = Record { level: Level::Notice, time, event: "summary", fields };
                 self.summaries.write_or_count(&record, bytes);
             }
         }
-        tallies.retain(|tally| tally.unwritten > 0);
-        tallies.sort_unstable_by_key(|tally| !tally.unwritten);
+        fit_guesses(&mut tallies, &unwritten);
+        tallies.retain(|tally| tally.unwritten() > 0);
+        tallies.sort_unstable_by_key(|tally| !tally.unwritten());
         // A greater allowance buys a longer list.
         let most = KEYS_PER_SUMMARY.max(bytes as usize / 1024);
-        for Tally { last, unwritten, .. } in tallies.iter().take(most) {
+        for tally @ Tally { last, .. } in tallies.iter().take(most) {
             if let Happening::Refused(refusal) = &last.what {
-                self.summaries.write(&record(last, refusal, *unwritten, settings), bytes);
+                self.summaries.write(&record(last, refusal, tally.unwritten(), settings), bytes);
             }
         }
         self.summaries.confess(time);
+    }
+}
+
+/// Scales the guesses down where a zone's tallies add up to more than its exact `unwritten`.
+fn fit_guesses(tallies: &mut [Tally], unwritten: &HashMap<&str, u64>) {
+    tallies.sort_unstable_by(|a, b| a.last.zone.cmp(&b.last.zone));
+    for zone in tallies.chunk_by_mut(|a, b| a.last.zone == b.last.zone) {
+        let exact = unwritten.get(&*zone[0].last.zone).copied().unwrap_or(0);
+        let room = exact.saturating_sub(zone.iter().map(|tally| tally.reported).sum());
+        let guessed: u64 = zone.iter().map(|tally| tally.guessed).sum();
+        for tally in zone.iter_mut().filter(|_| guessed > room) {
+            tally.guessed =
+                (u128::from(tally.guessed) * u128::from(room) / u128::from(guessed)) as u64;
+        }
     }
 }
 
