@@ -174,6 +174,16 @@ def test_orders_hold_on_every_host_and_end_a_lease(lab):
     assert name not in first.ratectl("bans", "--json").stdout
 
 
+def test_a_secret_key_has_one_digest_in_every_view_and_on_every_host(lab):
+    first, second = lab.hosts(2, lab.server(), {"api": 'rate = "1/hour", key = "secret"'})
+    # The store gives the first refusal, and the host repeats it.
+    first.ratectl("check-many", *["api", "sk-1"] * 4, status=1)
+    (row,) = json.loads(first.ratectl("top", "--json", "--interval=100ms").stdout)["keys"]
+    assert row["refused"] == 3
+    second.ratectl("ban", "api", "--digest", row["key"])
+    assert second.call("api", "sk-1")["reason"] == "banned"
+
+
 def test_clear_reaches_every_host(lab):
     first, second = lab.hosts(2, lab.server(), SMALL | {"other": SMALL["api"]})
     assert (first.spend("api", "k", 4), first.spend("other", "k", 4)) == (4, 4)

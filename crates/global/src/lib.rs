@@ -99,6 +99,7 @@ pub fn validate(settings: &StoreSettings) -> Result<()> {
 impl Setup {
     fn new(store: Arc<Store>, configs: Vec<ZoneConfig>, root: &Root) -> Result<Self> {
         let zone = |config: &ZoneConfig| {
+            let config = config.localized();
             let (settings, secret) = (&config.settings, root.secret_of(&config.settings.name));
             let stem = format!(
                 "{}/{}/{}",
@@ -147,12 +148,8 @@ impl Global {
     /// Takes up the global zones of `config`. If the store is new, this waits for one try to reach
     /// it, so that the first calls get true answers.
     pub fn follow(self: &Arc<Self>, config: &Config) -> Result<()> {
-        let configs: Vec<_> = config
-            .zones
-            .iter()
-            .filter(|zone| zone.settings.is_global())
-            .map(ZoneConfig::localized)
-            .collect();
+        let configs: Vec<_> =
+            config.zones.iter().filter(|zone| zone.settings.is_global()).cloned().collect();
         let Some(settings) = config.store.as_ref().filter(|_| !configs.is_empty()) else {
             self.stop();
             (self.report)(Ok(()));
@@ -178,6 +175,7 @@ impl Global {
         };
         self.setup.store(Some(Setup::new(store, configs, &self.root.load())?.into()));
         self.needs_review.fetch_or(is_new, SeqCst);
+        self.share_digests();
         if threads.is_empty() {
             self.is_stopping.store(false, SeqCst);
             for (name, run) in [
@@ -231,6 +229,9 @@ impl Global {
                     .and_then(|has_changed| self.rebuild_if(has_changed)),
                 false => Ok(()),
             };
+            if is_due {
+                self.share_digests();
+            }
             agreed_at = if is_due && rooted.is_ok() { Instant::now() } else { agreed_at };
             let outcome = tended.and(rooted);
             let passed = std::mem::replace(&mut looked_at, Instant::now()).elapsed();
@@ -249,6 +250,15 @@ impl Global {
                 .clone()
                 .filter(|failure| failure.0.elapsed() < FAILURE_LASTS);
             (self.report)(outcome.and(recent.map_or(Ok(()), |failure| Err(failure.1))));
+        }
+    }
+
+    /// Has the workers, who report the refusals that they repeat, name keys as the store does.
+    fn share_digests(&self) {
+        let (Some(setup), root) = (self.setup.load_full(), self.root.load_full()) else { return };
+        for config in setup.configs.iter().filter(|_| root.is_agreed) {
+            let secret = root.secret_of(&config.settings.name);
+            self.note_failure(self.local.adopt_digest_secret(config, secret).err());
         }
     }
 

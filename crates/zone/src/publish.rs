@@ -7,10 +7,12 @@
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use ratezone_core::config::Config;
+use ratezone_core::config::{Config, ZoneConfig};
+use ratezone_core::key::Secret;
 use ratezone_core::units::format_size;
 use ratezone_core::{Error, ErrorKind, Result};
 
@@ -68,12 +70,41 @@ pub fn publish(directory: &Path, config: &Config, publisher: Publisher<'_>) -> R
         return Err(Error::new(ErrorKind::Config, message));
     }
     directory::create(directory)?;
-    let turn = wait_for_turn(directory)?;
     let mut publication = Publication { directory, origin, options, notes: Vec::new() };
-    let published = publication.run(config);
+    in_turn(directory, || publication.run(config)).map(|()| publication.notes)
+}
+
+impl Store {
+    /// Has the global zone of `config` digest its keys under `secret`, as the other hosts do, so that
+    /// a digest in a log names one key everywhere. Entries under the old secret are left to lapse.
+    pub fn adopt_digest_secret(
+        self: &Arc<Self>,
+        config: &ZoneConfig,
+        secret: Secret,
+    ) -> Result<()> {
+        let is_other = self.zone(&config.settings.name).is_ok_and(|it| it.digest_secret != secret);
+        let Some(directory) = self.directory().filter(|_| is_other) else { return Ok(()) };
+        in_turn(directory, || {
+            let control = open_control(directory)?;
+            let Some((_, mut catalog)) = control.catalog()? else { return Ok(()) };
+            // A reload may have defined the zone anew, and `config` must not undo that.
+            let is_current = |listing: &&mut Listing| {
+                listing.name() == config.settings.name
+                    && config.define(listing.digest_secret).is_ok_and(|it| it == listing.definition)
+            };
+            let Some(listing) = catalog.zones.iter_mut().find(is_current) else { return Ok(()) };
+            (listing.definition, listing.digest_secret) = (config.define(secret)?, secret);
+            control.publish(&catalog)
+        })
+    }
+}
+
+fn in_turn(directory: &Path, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    let turn = wait_for_turn(directory)?;
+    let changed = change();
     // A child forked meanwhile shares the descriptor, so closing it would not unlock.
     let _ = turn.unlock();
-    published.map(|()| publication.notes)
+    changed
 }
 
 /// Whether there is nothing to do, as for all but the first of an application's workers.

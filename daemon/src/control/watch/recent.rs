@@ -1,6 +1,6 @@
 //! The reported refusals of the last few minutes, added up by key.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 
 use ratezone_core::key::Identity;
@@ -23,8 +23,6 @@ pub(super) struct Recent {
     cut_at: u64,
     lost_at: u64,
     next: Option<u64>,
-    /// In these, a host and the store each have a digest for one key, so names tell keys apart.
-    global_zones: HashSet<String>,
     /// Whether the daemon keeps the refusals from this user.
     pub is_hidden: bool,
 }
@@ -41,15 +39,13 @@ pub(super) struct Offender<'a> {
 
 impl Recent {
     pub(super) fn new(window: u64) -> Self {
-        let (events, global_zones) = Default::default();
         Self {
             window,
-            events,
+            events: VecDeque::new(),
             now: 0,
             cut_at: 0,
             lost_at: 0,
             next: None,
-            global_zones,
             is_hidden: false,
         }
     }
@@ -62,8 +58,6 @@ impl Recent {
     /// Takes the refusals out of `seen`.
     pub(super) fn add(&mut self, seen: &mut Observation) {
         (self.now, self.is_hidden) = (seen.time, seen.refusals.is_none());
-        let global = seen.zones.iter().filter(|zone| zone.0.is_global());
-        self.global_zones = global.map(|zone| zone.0.name.clone()).collect();
         self.events.extend(seen.refusals.take().into_iter().flatten());
         match (seen.lost, self.next.replace(seen.next)) {
             (0, _) => {}
@@ -92,17 +86,13 @@ impl Recent {
         wanted: impl Fn(&Event, Option<IpAddr>) -> bool,
     ) -> Vec<Offender<'_>> {
         let has_gaps = self.lost_at > self.now.saturating_sub(self.window);
-        let mut found = HashMap::<(&str, &str, Option<Identity>), Offender<'_>>::new();
+        let mut found = HashMap::<(&str, Identity), Offender<'_>>::new();
         for event in &self.events {
             if let Happening::Refused(last) = &event.what
                 && wanted(event, last.address)
             {
                 let first = Offender { event, last, count: 0, is_estimate: has_gaps };
-                let (name, identity) = match self.global_zones.contains(&event.zone) {
-                    true => (&*event.key, None),
-                    false => ("", Some(event.identity)),
-                };
-                let offender = found.entry((&event.zone, name, identity)).or_insert(first);
+                let offender = found.entry((&*event.zone, event.identity)).or_insert(first);
                 (offender.event, offender.last) = (event, last);
                 offender.count += u64::from(last.weight);
                 offender.is_estimate |= last.weight > 1;

@@ -10,7 +10,7 @@ use ratezone::{
 };
 use ratezone_core::Shape;
 use ratezone_core::config::Settings;
-use ratezone_core::key::{Identifier, KeyName, Role, Secret};
+use ratezone_core::key::{Identifier, Role, Secret};
 use serde_json::{Value, json};
 
 use super::recent::{Recent, WINDOW};
@@ -32,8 +32,6 @@ pub(super) struct Standing {
     pub settings: Settings,
     /// Its name, which has a digest for any secret.
     pub key: String,
-    /// The same, even if `key` is concealed.
-    name: KeyName,
     pub digest: Digest,
     /// Whether the digest would give away a secret.
     is_concealed: bool,
@@ -73,12 +71,10 @@ impl<'a> Inspector<'a> {
         let key = Identifier::new(&settings.keys, Secret::default()).name(named, digest.0);
         let orders =
             if decision.degraded() { Vec::new() } else { self.orders_on(zone.name(), digest)? };
-        let (name, key) = (key, key.to_string());
         let (cost, now, is_concealed) = (call.cost, self.now, false);
         Ok(Standing {
             settings,
-            key,
-            name,
+            key: key.to_string(),
             digest,
             is_concealed,
             decision,
@@ -229,11 +225,8 @@ impl Standing {
         recent.offenders(|event, _| self.is_subject_of(event)).into_iter().next()
     }
 
-    /// In a global zone, a host and the store each have their own digest for a long key.
     pub(super) fn is_subject_of(&self, event: &ratezone_core::Event) -> bool {
-        event.zone == self.decision.zone
-            && (event.identity == self.digest.0
-                || (self.settings.is_global() && event.key == *self.name))
+        event.zone == self.decision.zone && event.identity == self.digest.0
     }
 
     pub(super) fn to_json(&self, recent: &Recent) -> Value {
