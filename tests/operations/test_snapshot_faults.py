@@ -67,6 +67,16 @@ def test_a_damaged_snapshot_is_set_aside_and_never_overwritten(daemon, state, ki
     assert {path: path.read_bytes() for path in state.glob("*.damaged-*")} == kept
 
 
+def test_a_daemon_that_has_lost_its_snapshot_is_unhealthy_until_a_reload(daemon, state):
+    server = daemon(API, *FROZEN, "--state-dir", state)
+    server.stop()
+    (state / SNAPSHOT).write_bytes(b"garbage")
+    reboot(server)
+    assert "set aside" in server.ratectl("health", status=1).stdout
+    server.ratectl("reload")
+    server.ratectl("health")
+
+
 def test_any_bytes_under_a_right_checksum_leave_the_daemon_deciding(daemon, state):
     config = "".join(
         f'zones.{name} = {{ {settings} rate = "40/day", size = "32k" }}\n'

@@ -39,6 +39,7 @@ pub(super) enum Errand {
 #[derive(Clone, Copy)]
 pub(super) enum Duty {
     Reload,
+    Restore,
     Repair,
     Snapshot,
     Marks,
@@ -47,7 +48,7 @@ pub(super) enum Duty {
 
 /// Why each duty failed the last time that it ran.
 #[derive(Clone, Default)]
-pub(super) struct Problems(Arc<Mutex<[Option<String>; 5]>>);
+pub(super) struct Problems(Arc<Mutex<[Option<String>; 6]>>);
 
 impl Problems {
     pub(super) fn list(&self) -> Vec<String> {
@@ -95,12 +96,19 @@ fn publish(
     directory: &Path,
     config: &Config,
     options: Stewardship<'_>,
+    problems: &Problems,
 ) -> Result<Vec<String>> {
     let access = Access { group: arguments.group, is_private: arguments.socket_only };
     let options = Stewardship { manual_time: arguments.manual_clock, access, ..options };
+    let snapshot = options.snapshot.filter(|path| path.exists());
     let notes = ratezone_zone::publish(directory, config.as_ref(), Publisher::Daemon(options))?;
     for note in &notes {
         if note.starts_with("restored ") { log::notice(note) } else { log::warning(note) }
+    }
+    if snapshot.is_some_and(|path| !path.exists()) {
+        let message = "a damaged snapshot was set aside, and usage may have been lost with it; \
+                       a reload clears this problem";
+        let _ = problems.record::<()>(Duty::Restore, Err(Error::new(ErrorKind::Layout, message)));
     }
     Ok(notes)
 }
@@ -121,13 +129,10 @@ impl Steward {
             .transpose()
             .map_err(|error| error.at("--state-dir"))?;
         let snapshot = state.map(|state| state.join(SNAPSHOT));
-        publish(
-            arguments,
-            directory,
-            &config,
-            Stewardship { snapshot: snapshot.as_deref(), ..Stewardship::default() },
-        )?;
-        let (store, problems) = (Store::open(directory)?, Problems::default());
+        let options = Stewardship { snapshot: snapshot.as_deref(), ..Stewardship::default() };
+        let problems = Problems::default();
+        publish(arguments, directory, &config, options, &problems)?;
+        let store = Store::open(directory)?;
         let reported = problems.clone();
         let global =
             Global::new(store.clone(), move |outcome| drop(reported.record(Duty::Store, outcome)))?;
@@ -209,7 +214,8 @@ impl Steward {
         let reloaded = load_config(&self.arguments).and_then(|config| {
             let options = Stewardship { refuses_losses: true, ..self.rebuilding() };
             let opened = self.endpoint.open(&config)?;
-            let mut notes = publish(&self.arguments, &self.directory, &config, options)?;
+            self.problems.record(Duty::Restore, Ok(()))?;
+            let mut notes = self.publish(&config, options)?;
             self.global.follow(config.as_ref())?;
             notes.extend(self.endpoint.serve(&config, opened)?);
             self.monitor.iter().for_each(|monitor| monitor.follow(&config));
@@ -226,6 +232,10 @@ impl Steward {
                 error.at("the reload is refused, and the old configuration stays")
             }),
         )
+    }
+
+    fn publish(&self, config: &Config, options: Stewardship<'_>) -> Result<Vec<String>> {
+        publish(&self.arguments, &self.directory, config, options, &self.problems)
     }
 
     /// Files that are lost are rebuilt from the last snapshot. It is not read otherwise.
@@ -249,9 +259,7 @@ impl Steward {
         // Files that were removed are still mapped, and whole.
         let is_evicted = self.lease.is_lost();
         let repaired = match !is_evicted && (activity.is_none() || self.store.is_garbled()) {
-            true => {
-                publish(&self.arguments, &self.directory, &self.config, self.rebuilding()).map(drop)
-            }
+            true => self.publish(&self.config, self.rebuilding()).map(drop),
             false => Ok(()),
         };
         let repaired = self
