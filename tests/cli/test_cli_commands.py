@@ -110,6 +110,13 @@ def test_statistics_count_checks_by_either_transport(server, transport):
     assert list(table(server.ratectl("stats", "queue", transport).stdout)) == ["queue"]
 
 
+def test_a_colon_in_a_request_is_a_tier_only_if_no_zone_has_that_name(daemon):
+    server = daemon('zones."v1:api" = { rate = "5/m", tiers."eu:pro" = { rate = "9/m" } }')
+    lines = server.ratectl("--json", "check-many", "v1:api", "a", "v1:api:eu:pro=2", "b").stdout
+    assert [json.loads(line)["remaining"] for line in lines.splitlines()] == [4, 7]
+    assert '"v1:api"' in server.ratectl("check-all", "v1:apj", "a", status=2).stderr
+
+
 def test_recovered_keys_are_held_but_not_live(server):
     server.ratectl("check", "api", "k")
     server.set_time(1767225600 + 13)

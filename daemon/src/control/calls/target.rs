@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::Args;
-use ratezone::{Call, Digest, Error, Key, Limiter, MAX_KEY_BYTES, Request, Result};
+use ratezone::{Call, Digest, Error, Key, Limiter, MAX_KEY_BYTES, Request, Result, Zone};
 use ratezone_core::units::parse_count;
 
 #[derive(Args)]
@@ -78,6 +78,15 @@ fn parse_separator(text: &str) -> Result<u8> {
     }
 }
 
+/// Names may hold colons too, so the zone is the longest start of `word` that names one.
+fn zone_and_tier(limiter: &Limiter, word: &str) -> Result<(Zone, Option<String>)> {
+    let with_tier = |(at, _)| Some((limiter.zone(&word[..at]).ok()?, Some(word[at + 1..].into())));
+    match limiter.zone(word) {
+        Ok(zone) => Ok((zone, None)),
+        Err(error) => word.rmatch_indices(':').find_map(with_tier).ok_or(error),
+    }
+}
+
 impl Targets {
     pub(super) fn with_requests<T>(
         &self,
@@ -92,13 +101,11 @@ impl Targets {
                 .get(1)
                 .ok_or_else(|| Error::argument(format!("zone {zone:?} has no key after it")))?;
             let (zone, cost) = zone.split_once('=').unwrap_or((&zone, "1"));
-            let (zone, tier) =
-                zone.split_once(':').map_or((zone, None), |it| (it.0, Some(it.1.to_owned())));
-            let zone = match zones.entry(zone.to_owned()) {
-                Entry::Occupied(known) => known,
-                unknown => unknown.insert_entry(limiter.zone(zone)?),
+            let (zone, tier) = match zones.entry(zone.to_owned()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(zone_and_tier(limiter, zone)?),
             };
-            Ok((zone.get().clone(), read_part(key)?, parse_count("cost", cost)?, tier))
+            Ok((zone.clone(), read_part(key)?, parse_count("cost", cost)?, tier.clone()))
         };
         let owned = self.requests.chunks(2).map(read).collect::<Result<Vec<_>>>()?;
         let keys: Vec<Vec<Key<'_>>> = owned
