@@ -176,6 +176,13 @@ def test_a_directory_closed_to_the_caller_is_a_permission_error(daemon):
     assert all("join its group" in line for line in lines[:3])
 
 
+def test_embedded_may_not_change_a_zone_of_the_daemon(daemon):
+    served = daemon()
+    with pytest.raises(ratezone.PermissionDeniedError, match="belongs to ratezoned"):
+        ratezone.embedded(zones(api="1/s"), served.directory)
+    assert served.stats()["api"]["rate"] == "100/s"
+
+
 def test_a_sandbox_cannot_be_sent_to_another_process(ratezone_sandbox):
     with pytest.raises(TypeError, match="private"):
         pickle.dumps(ratezone_sandbox(zones(api="1/s")).zone("api"))

@@ -133,11 +133,14 @@ impl<'a> Revision<'a> {
         if (origin, listing.origin) == (Origin::Embedded, Origin::Daemon)
             && definition != listing.definition
         {
-            return Err(refusal(format!(
-                "zone {:?} in this directory belongs to ratezoned, which defines it differently; \
+            return Err(Error::new(
+                ErrorKind::PermissionDenied,
+                format!(
+                    "zone {:?} in this directory belongs to ratezoned, which defines it differently; \
                  connect to it, or use another name or directory",
-                listing.name()
-            )));
+                    listing.name()
+                ),
+            ));
         }
         self.refit(listing, &definition.settings, condition)?;
         listing.definition = definition;

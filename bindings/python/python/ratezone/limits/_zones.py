@@ -105,14 +105,9 @@ class Zones:
 
     def _resize(self, name: str) -> None:
         """Leaves the zone as it is if it is the daemon's, or not this process's to change."""
-        if self._connect().transport == "socket":
-            return
-        try:
+        if self._connect().transport != "socket":
             with suppress(ratezone.PermissionDeniedError):
                 self._make(name)
-        except ratezone.ConfigError as error:
-            if "belongs to ratezoned" not in str(error):
-                raise
 
     @staticmethod
     def _checked(limiter: Limiter, name: str) -> Zone:
