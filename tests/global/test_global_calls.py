@@ -184,6 +184,26 @@ def test_a_secret_key_has_one_digest_in_every_view_and_on_every_host(lab):
     assert second.call("api", "sk-1")["reason"] == "banned"
 
 
+def test_a_spent_total_is_blamed_on_no_client_in_the_log(lab):
+    zones = {"spend": 'algorithm = "budget", rate = "9/month", total = 1, key = "ip"'}
+    host = lab.host(config(lab.server(), zones))
+    host.await_store("spend", "192.0.2.1")
+    host.ratectl("check-many", "spend", "192.0.2.1", "spend", "192.0.2.2", status=1)
+    wait_until(lambda: "refused zone=spend" in host.daemon.errors(), "it is logged")
+    assert "address=192.0.2.2" in host.daemon.errors()
+    assert "all keys together" in host.ratectl("inspect", "spend", "192.0.2.2").stdout
+
+
+def test_a_login_is_inspected_and_explained_as_on_one_host(lab):
+    (host,) = lab.hosts(1, lab.server(), {"signin": 'algorithm = "login", free_tries = 1'})
+    host.ratectl("attempt", "signin", "ann", "192.0.2.1")
+    for words in ["inspect signin ann --address 192.0.2.1", "explain ann 192.0.2.1"]:
+        assert "too many failed logins" in host.ratectl(*words.split()).stdout
+    assert (
+        json.loads(host.ratectl("inspect", "signin", "bob", "--json").stdout)["state"] == "unused"
+    )
+
+
 def test_clear_reaches_every_host(lab):
     first, second = lab.hosts(2, lab.server(), SMALL | {"other": SMALL["api"]})
     assert (first.spend("api", "k", 4), first.spend("other", "k", 4)) == (4, 4)

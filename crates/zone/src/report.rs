@@ -73,7 +73,8 @@ impl Worker {
         let (Verdict { reason, limit, remaining, retry_after, .. }, question) =
             (item.verdict, item.question);
         let (now, identity) = (self.now(), question.plan.identity);
-        let has_total = matches!(zone.policy.settings.shape, Shape::Budget { total: Some(_), .. });
+        let has_total =
+            matches!(zone.policy.settings.shape.localized(), Shape::Budget { total: Some(_), .. });
         let refusal = Refusal {
             weight: self.sampler.pick(now.earliest),
             reason,

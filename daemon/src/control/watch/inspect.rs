@@ -38,7 +38,7 @@ impl Arguments {
     pub(super) fn run(self, limiter: &Limiter, as_json: bool, out: &mut Output) -> Result<()> {
         let zone = limiter.zone(&self.target.zone)?;
         let settings = zone.settings()?;
-        if self.address.is_some() && !matches!(settings.shape, Shape::Login(_)) {
+        if self.address.is_some() && !matches!(settings.shape.localized(), Shape::Login(_)) {
             return Err(Error::argument("only a login zone takes --address; give it as the key"));
         }
         let (cost, tier) = (self.cost, self.tier.as_deref());

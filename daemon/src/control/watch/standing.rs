@@ -29,6 +29,7 @@ pub(super) struct Inspector<'a> {
 }
 
 pub(super) struct Standing {
+    /// With the shape that the zone would have on one host.
     pub settings: Settings,
     /// Its name, which has a digest for any secret.
     pub key: String,
@@ -53,7 +54,8 @@ impl<'a> Inspector<'a> {
     }
 
     pub(super) fn standing(&self, zone: &Zone, key: Key<'_>, call: Call<'_>) -> Result<Standing> {
-        let (settings, decision) = (zone.settings()?, zone.peek(key, call)?);
+        let (mut settings, decision) = (zone.settings()?, zone.peek(key, call)?);
+        settings.shape = settings.shape.localized().clone();
         let digest = zone.digest(key)?;
         let total = match settings.shape {
             Shape::Budget { total: Some(_), .. } if key != Key::TOTAL => {

@@ -193,7 +193,7 @@ impl Search<'_> {
         let (address, user) = (address.map(Key::Ip), user.as_ref().map(Key::from));
         let tier = tier.as_deref().filter(|tier| settings.tiers.iter().any(|it| it.0 == *tier));
         let call = Call { tier, max_delay: u64::MAX, ..Call::new() };
-        if matches!(settings.shape, Shape::Login(_)) {
+        if matches!(settings.shape.localized(), Shape::Login(_)) {
             // An account that nobody has shows what the address alone has brought on.
             let account = user.or(address.map(|_| Key::from("(any account)")));
             let parts = Vec::from_iter(account.into_iter().chain(address));
