@@ -18,8 +18,8 @@ pub use store::{Scope, StoreSettings};
 use crate::http::RuleSet;
 use crate::key::Secret;
 pub use crate::limit::{AlgorithmName, Quota};
-use crate::units::{DAY, SECOND, parse_duration};
-use crate::{Definition, Error, Result};
+use crate::units::SECOND;
+use crate::{Definition, Result};
 
 /// The most zones in a configuration.
 pub const MAX_ZONES: usize = 4096;
@@ -76,7 +76,7 @@ impl Config {
             return Err(extra.error(format!("too many zones; the most is {MAX_ZONES}")));
         }
         let interval =
-            root.read("snapshot_interval", |value| value.parse("30s", snapshot_interval))?;
+            root.read("snapshot_interval", |value| value.duration("30s", "100ms", "1day"))?;
         let tables = zones;
         let zones = tables.iter().map(|zone| zone::read(zone, read_file));
         let mut zones = zones.collect::<Result<Vec<_>>>()?;
@@ -94,12 +94,6 @@ impl Config {
             zones,
         })
     }
-}
-
-fn snapshot_interval(text: &str) -> Result<u64> {
-    Some(parse_duration(text)?)
-        .filter(|interval| (SECOND / 10..=DAY).contains(interval))
-        .ok_or_else(|| Error::argument("out of range; write a duration from \"100ms\" to \"1day\""))
 }
 
 impl ZoneConfig {

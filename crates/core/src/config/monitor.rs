@@ -1,7 +1,7 @@
 //! The daemon's `[log]` and `[alerts]`.
 
 use super::reader::{Table, Value};
-use crate::units::{DAY, MIB, SECOND, parse_duration, parse_size};
+use crate::units::{MIB, SECOND, parse_size};
 use crate::vocabulary::vocabulary;
 use crate::{Error, MAX_COUNT, Result};
 
@@ -81,10 +81,7 @@ fn set<'a, T>(
 }
 
 fn duration(value: &Value<'_>) -> Result<u64> {
-    value.parse("10s", |text| {
-        let time = Some(parse_duration(text)?).filter(|time| (SECOND / 10..=DAY).contains(time));
-        time.ok_or_else(|| Error::argument("write a duration from \"100ms\" to \"1day\""))
-    })
+    value.duration("10s", "100ms", "1day")
 }
 
 /// The least leaves room for the longest line.

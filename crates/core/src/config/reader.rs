@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::ReadFile;
 use crate::suggest::quoted;
+use crate::units::parse_duration;
 use crate::{Error, ErrorKind, Result, unknown};
 
 pub(super) struct Source<'a> {
@@ -130,6 +131,15 @@ impl<'a> Value<'a> {
         parse: impl FnOnce(&str) -> Result<T>,
     ) -> Result<T> {
         parse(self.text(example)?).map_err(|error| self.error(error))
+    }
+
+    /// A duration from `least` to `most`, which are written as a user would write them.
+    pub(super) fn duration(&self, example: &str, least: &str, most: &str) -> Result<u64> {
+        let (time, range) =
+            (self.parse(example, parse_duration)?, parse_duration(least)?..=parse_duration(most)?);
+        range.contains(&time).then_some(time).ok_or_else(|| {
+            self.error(format_args!("out of range; write a duration from {least:?} to {most:?}"))
+        })
     }
 
     pub(super) fn boolean(&self) -> Result<bool> {

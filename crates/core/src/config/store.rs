@@ -2,7 +2,7 @@
 
 use super::reader::{Table, Value};
 use super::{AlgorithmName, ReadFile, Settings};
-use crate::units::{SECOND, parse_duration};
+use crate::units::SECOND;
 use crate::vocabulary::vocabulary;
 use crate::{Error, Result, Shape};
 
@@ -92,8 +92,9 @@ pub(super) fn read(store: &Value<'_>, read_file: ReadFile<'_>) -> Result<StoreSe
         username: text("username")?,
         password: text("password")?.map(Ok).or(file("password_file")?),
         authorities: file("ca_file")?,
+        // A worker gives its daemon 2 seconds.
         timeout: table
-            .read("timeout", |value| value.parse("500ms", timeout))?
+            .read("timeout", |value| value.duration("500ms", "10ms", "1.5s"))?
             .unwrap_or(SECOND / 2),
         hosts: table.read("hosts", |value| value.number(1, 100_000))?.unwrap_or(4),
         prefix: table
@@ -115,13 +116,6 @@ fn url(text: &str) -> Result<String> {
         }
     };
     Ok(format!("{scheme}://{rest}"))
-}
-
-/// A worker gives its daemon 2 seconds.
-fn timeout(text: &str) -> Result<u64> {
-    Some(parse_duration(text)?)
-        .filter(|time| (SECOND / 100..=3 * SECOND / 2).contains(time))
-        .ok_or_else(|| Error::argument("out of range; write a duration from \"10ms\" to \"1.5s\""))
 }
 
 /// A brace would choose the slot in a cluster.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::reader::{Table, Value};
 use crate::suggest::quoted;
-use crate::units::{DAY, SECOND, parse_duration};
+use crate::units::SECOND;
 use crate::{Error, Result};
 
 const MAX_PLACES: usize = 8;
@@ -35,11 +35,7 @@ pub(super) fn read(http: &Table<'_>) -> Result<Endpoint> {
         }
         endpoint.listen.push(place);
     }
-    let timeout = |text: &str| {
-        let timeout = Some(parse_duration(text)?).filter(|time| (SECOND / 10..=DAY).contains(time));
-        timeout.ok_or_else(|| Error::argument("write a duration from \"100ms\" to \"1day\""))
-    };
-    let timeout = http.read("idle_timeout", |value| value.parse("150s", timeout))?;
+    let timeout = http.read("idle_timeout", |value| value.duration("150s", "100ms", "1day"))?;
     Ok(Endpoint { idle_timeout: timeout.unwrap_or(endpoint.idle_timeout), ..endpoint })
 }
 

@@ -5,7 +5,7 @@ use crate::config::{AlgorithmName, Quota};
 use crate::guard::slots::MAX_SLOTS;
 use crate::guard::{BanRule, LoginRules};
 use crate::rate::MAX_PERIOD;
-use crate::units::{DAY, SECOND, format_duration, parse_duration};
+use crate::units::{DAY, SECOND, format_duration};
 use crate::{Error, MAX_COST, MAX_COUNT, Rate, Result, Shape};
 
 const MINUTE: u64 = 60 * SECOND;
@@ -13,14 +13,7 @@ const MINUTE: u64 = 60 * SECOND;
 const MAX_FAILURES: u64 = 100;
 
 fn duration(table: &Table<'_>, name: &str) -> Result<Option<u64>> {
-    let in_range = |text: &str| {
-        Some(parse_duration(text)?)
-            .filter(|time| (SECOND / 1000..=MAX_PERIOD).contains(time))
-            .ok_or_else(|| {
-                Error::argument("out of range; write a duration from \"1ms\" to \"2 years\"")
-            })
-    };
-    table.read(name, |value| value.parse("10m", in_range))
+    table.read(name, |value| value.duration("10m", "1ms", "2 years"))
 }
 
 fn rate(table: &Table<'_>, name: &str, example: &str) -> Result<Option<Rate>> {
