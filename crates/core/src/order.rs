@@ -86,7 +86,7 @@ impl Policy {
                 _ => self.identifier().name_of(identity).to_string(),
             };
             let is_network = self.settings.keys.kinds == [crate::key::KeyKind::Ip]
-                && (key.parse::<ipnet::IpNet>().is_ok() || key.parse::<std::net::IpAddr>().is_ok());
+                && crate::http::parse_network(&key).is_some();
             Order { zone: self.settings.name.clone(), key, identity, is_network, time_left, kind }
         })
     }

@@ -72,8 +72,7 @@ fn show(network: IpNet) -> String {
 
 /// An address or a network. As in nginx, bits beyond the prefix mean nothing.
 pub(crate) fn network(text: &str) -> Option<IpNet> {
-    let address = || text.parse::<IpAddr>().ok().map(IpNet::from);
-    text.parse::<IpNet>().ok().or_else(address).as_ref().map(IpNet::trunc)
+    ratezone_core::http::parse_network(text).as_ref().map(IpNet::trunc)
 }
 
 fn number(address: IpAddr) -> u128 {

@@ -1,7 +1,5 @@
 //! The entries of `exempt`, `block` and a tier's `keys`, inline or from files.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 
 use super::ReadFile;
@@ -77,10 +75,8 @@ impl<'a> Collector<'a> {
         }
         if let [entry] = &parts[..] {
             let entry = entry.trim();
-            let network = entry.parse::<IpNet>().ok();
             if self.rules.kinds.contains(&KeyKind::Ip) {
-                let network = network.or_else(|| entry.parse::<IpAddr>().ok().map(IpNet::from));
-                let network = network.ok_or_else(|| {
+                let network = crate::http::parse_network(entry).ok_or_else(|| {
                     Error::argument(format!(
                         "{} is not an address or a network; write one such as \"192.0.2.0/24\"",
                         self.shown(entry)
@@ -88,7 +84,7 @@ impl<'a> Collector<'a> {
                 })?;
                 self.entries.networks.push((network, listing));
                 return Ok(());
-            } else if network.is_some() {
+            } else if entry.parse::<IpNet>().is_ok() {
                 return Err(Error::argument(format!(
                     "{entry} is a network, and the zone's keys are not addresses; set key = \"ip\""
                 )));

@@ -10,15 +10,17 @@ mod condition;
 mod fields;
 mod matcher;
 mod names;
+mod networks;
 mod path;
 mod request;
 mod rules;
 
-pub use address::{Client, FORWARDING_HEADERS, Misconfigured, Networks, Proxies};
+pub use address::{Client, FORWARDING_HEADERS, Misconfigured, Proxies};
 pub use charge::Charge;
 pub use condition::{Condition, FieldTest, Pattern, compile_regex};
 pub use fields::Field;
 pub use matcher::{Match, Matcher};
+pub use networks::{Networks, parse_network};
 pub use request::{Header, Peer, Request, is_named};
 pub use rules::{Cost, KeyPart, Responses, Rule, RuleLimit, RuleSet};
 

@@ -165,7 +165,7 @@ impl Reader<'_> {
 }
 
 fn network(entry: &str) -> Result<IpNet> {
-    entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+    crate::http::parse_network(entry).ok_or_else(|| {
         Error::argument(format!(
             "{} is not an address or a network; write one such as \"10.0.0.0/8\", or \"unix\"",
             quoted(entry)
