@@ -8,6 +8,7 @@ mod arguments;
 mod batch;
 mod bytecode;
 mod config;
+mod connect;
 mod decision;
 mod error;
 mod handle;
@@ -31,10 +32,11 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        connect::{connect, connect_now, embedded},
         decision::Decision,
         hold::Hold,
         http::{Gate, Verdict},
-        limiter::{Limiter, connect, connect_now, embedded},
+        limiter::Limiter,
         orders::Digest,
         sandbox::Sandbox,
         wait::Wait,

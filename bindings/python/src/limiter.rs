@@ -1,17 +1,14 @@
 //! A connection to the zones of one runtime directory.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use ratezone::{ErrorKind, Op, Transport, ZoneStats};
-use ratezone_core::units::parse_time;
+use ratezone::{Op, Transport, ZoneStats};
 
 use crate::arguments::{Given, text};
 use crate::batch::with_requests;
 use crate::bytecode;
-use crate::config::Source;
 use crate::decision::Decision;
 use crate::error::{raise, wrong_type};
 use crate::handle::Handle;
@@ -39,67 +36,13 @@ pub(crate) struct Limiter {
     transport: Transport,
 }
 
-/// Connects to the zones in `directory`; else in RATEZONE_DIR, /run/ratezone if it exists, or the
-/// per-user directory. "auto" is shared memory if the zone files are open to us, else the socket.
-#[pyfunction]
-#[pyo3(signature = (directory=None, transport="auto"))]
-pub(crate) fn connect(
-    py: Python<'_>,
-    directory: Given<'_, '_>,
-    transport: &str,
-) -> PyResult<Limiter> {
-    let transport = transport.parse().map_err(raise)?;
-    let (patience, started) = (patience().map_err(raise)?, Instant::now());
-    Limiter::open(py, directory, |directory| {
-        loop {
-            // Python handles signals only between these turns.
-            let turn = patience.saturating_sub(started.elapsed()).min(Duration::from_millis(50));
-            match py.detach(|| ratezone::Limiter::connect_within(directory, transport, turn)) {
-                Err(error)
-                    if error.kind() == ErrorKind::NoDaemon && started.elapsed() < patience =>
-                {
-                    py.check_signals()?;
-                }
-                connected => return connected.map_err(raise),
-            }
-        }
-    })
-}
-
-/// How long `connect` waits for a daemon to start.
-fn patience() -> ratezone::Result<Duration> {
-    let text = std::env::var("RATEZONE_WAIT").ok().filter(|text| !text.is_empty());
-    let time = text.map_or(Ok(0), |text| parse_time(&text));
-    time.map(Duration::from_nanos).map_err(|error| error.at("RATEZONE_WAIT"))
-}
-
-/// As `connect`, but it never waits for a daemon to start.
-#[pyfunction]
-pub(crate) fn connect_now(py: Python<'_>, directory: Given<'_, '_>) -> PyResult<Limiter> {
-    Limiter::open(py, directory, |directory| {
-        py.detach(|| ratezone::Limiter::connect_within(directory, Transport::Auto, Duration::ZERO))
-            .map_err(raise)
-    })
-}
-
-/// Creates the zones of `config`, a TOML file's path or a dict, with no daemon, or joins them if
-/// another process has. Processes that name one directory share its zones.
-#[pyfunction]
-#[pyo3(signature = (config, directory=None))]
-pub(crate) fn embedded(config: &Bound<'_, PyAny>, directory: Given<'_, '_>) -> PyResult<Limiter> {
-    let (py, source) = (config.py(), Source::read(config)?);
-    Limiter::open(py, directory, |directory| {
-        py.detach(|| ratezone::embedded(&source.load()?, directory)).map_err(raise)
-    })
-}
-
 impl Limiter {
     pub(crate) fn new(py: Python<'_>, limiter: ratezone::Limiter, origin: Origin) -> Self {
         let (transport, zones) = (limiter.transport(), PyDict::new(py).unbind());
         Self { limiter: Handle::new(limiter), gates: Gates::new(), zones, origin, transport }
     }
 
-    fn open(
+    pub(crate) fn open(
         py: Python<'_>,
         directory: Given<'_, '_>,
         open: impl FnOnce(Option<&Path>) -> PyResult<ratezone::Limiter>,

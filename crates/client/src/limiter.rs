@@ -80,11 +80,15 @@ impl Limiter {
     ///
     /// If `RATEZONE_WAIT` is set, as to `30s`, this waits that long for a daemon to start.
     pub fn connect(directory: Option<&Path>, transport: Transport) -> Result<Self> {
-        let wait = std::env::var("RATEZONE_WAIT").ok().filter(|text| !text.is_empty());
-        let wait = wait
-            .map(|text| parse_time(&text).map_err(|error| error.at("RATEZONE_WAIT")))
-            .transpose()?;
-        Self::connect_within(directory, transport, Duration::from_nanos(wait.unwrap_or(0)))
+        Self::connect_within(directory, transport, Self::patience()?)
+    }
+
+    /// How long [`Limiter::connect`] waits for a daemon to start. For bindings that wait in turns.
+    #[doc(hidden)]
+    pub fn patience() -> Result<Duration> {
+        let text = std::env::var("RATEZONE_WAIT").ok().filter(|text| !text.is_empty());
+        let time = text.map_or(Ok(0), |text| parse_time(&text));
+        time.map(Duration::from_nanos).map_err(|error| error.at("RATEZONE_WAIT"))
     }
 
     /// As [`Limiter::connect`], for a worker that may start up to `timeout` before its daemon.

@@ -27,13 +27,15 @@
 //! ```
 
 mod gate;
+mod headers;
 mod refusal;
 mod rules;
 mod verdict;
 mod warnings;
 
 pub use gate::{Delays, Gate};
+pub use headers::HeaderName;
 pub use ratezone_core::http::{Header, Peer, Request};
 pub use refusal::Refusal;
 pub use rules::Rules;
-pub use verdict::{HeaderName, Verdict};
+pub use verdict::Verdict;

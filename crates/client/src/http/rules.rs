@@ -10,7 +10,8 @@ use ratezone_core::config::Settings;
 use ratezone_core::http::{Charge, Match, Matcher, RuleSet, is_named};
 use ratezone_core::{MAX_REQUESTS, Op, Reason};
 
-use super::verdict::{Place, Policy};
+use super::headers::Policy;
+use super::verdict::Place;
 use super::warnings::Warnings;
 use super::{Request, Verdict};
 use crate::limiter::Blocking;

@@ -1,5 +1,6 @@
 //! `ratectl explain`: why a customer is refused. It only peeks, and never prints a token.
 
+mod report;
 mod search;
 
 use std::ffi::OsString;
@@ -15,7 +16,8 @@ use super::shown::{self, escaped};
 use super::standing::Inspector;
 use crate::control::Output;
 use crate::control::calls::read_part;
-use search::{Customer, Finding, Report};
+use report::{Finding, Report};
+use search::Customer;
 
 #[derive(Args)]
 pub(in crate::control) struct Arguments {
