@@ -67,3 +67,9 @@ def connect():
             return connection
 
         yield open_connection
+
+
+@pytest.fixture(params=["shared", "socket"])
+def transport(request):
+    """The option that picks each transport in turn."""
+    return f"--transport={request.param}"

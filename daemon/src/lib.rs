@@ -27,9 +27,9 @@ fn load_config(path: &std::path::Path) -> ratezone::Result<ratezone::Config> {
 fn parse_instant(text: &str) -> ratezone::Result<u64> {
     ratezone_core::units::parse_seconds(text).filter(|&time| time <= i64::MAX as u64).ok_or_else(
         || {
-            let shown: String = text.chars().take(40).collect();
+            let shown = ratezone_core::quoted(text);
             ratezone::Error::argument(format!(
-                "{shown:?} is not a time; write seconds (not milliseconds), from 0 up"
+                "{shown} is not a time; write seconds (not milliseconds), from 0 up"
             ))
         },
     )

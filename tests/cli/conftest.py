@@ -7,9 +7,3 @@ import pytest
 def frozen(daemon):
     """Like `daemon`, with a clock that stands still."""
     return lambda config=None, **options: daemon(config, "--manual-clock", 1767225600, **options)
-
-
-@pytest.fixture(params=["shared", "socket"])
-def transport(request):
-    """The option that picks each transport in turn."""
-    return f"--transport={request.param}"

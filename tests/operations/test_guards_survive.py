@@ -109,11 +109,6 @@ EVENTS = {
 }
 
 
-@pytest.fixture(params=["shared", "socket"])
-def transport(request):
-    return f"--transport={request.param}"
-
-
 @pytest.mark.parametrize("event", EVENTS)
 def test_every_guard_is_kept_exactly(daemon, state, transport, event):
     server = daemon(CONFIG, *FROZEN, "--state-dir", state)

@@ -37,11 +37,6 @@ KEYS = [
 MARKS = "ratezone.marks"
 
 
-@pytest.fixture(params=["shared", "socket"])
-def transport(request):
-    return f"--transport={request.param}"
-
-
 @pytest.fixture
 def server(daemon, state):
     return daemon(CONFIG, *FROZEN, "--state-dir", state)

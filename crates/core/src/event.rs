@@ -81,6 +81,17 @@ pub enum Happening<Text = String> {
     MarkWanted(Mark),
 }
 
+impl<Text> Happening<Text> {
+    /// If it gives a key an order, the longest that the order can last in a zone of this `period`.
+    pub fn order_lasts(&self, period: u64) -> Option<u64> {
+        match *self {
+            Self::Banned { time, .. } | Self::Overridden { time, .. } => Some(time),
+            Self::Granted(_) => Some(period.saturating_mul(2)),
+            _ => None,
+        }
+    }
+}
+
 /// A refusal that was picked to be reported. In a flood, few are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub struct Refusal {

@@ -37,5 +37,5 @@ pub use order::{Order, OrderKind, label};
 pub use policy::{Definition, Plan, Policy};
 pub use rate::{MAX_COUNT, Rate};
 pub use stats::{Counter, Gauge, ZoneStats};
-pub use suggest::unknown;
+pub use suggest::{quoted, unknown};
 pub use verdict::{Color, OnError, Outcome, Reason, Verdict};

@@ -6,7 +6,7 @@ const SHOWN_CHARACTERS: usize = 80;
 const SHOWN_NAMES: usize = 24;
 
 /// `text` in quotes, escaped and cut short, so that it is safe in a terminal or a log.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(SHOWN_CHARACTERS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -113,6 +113,14 @@ pub fn parse_count(name: &str, text: &str) -> Result<u64> {
     }
 }
 
+/// Writes `number` with a comma between thousands.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
 /// Reads a duration such as `250ms`, `1.5s` or `2 hours`.
 pub fn parse_duration(text: &str) -> Result<u64> {
     Decimal::split(text.trim())

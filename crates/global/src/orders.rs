@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ratezone_core::algorithm::Now;
 use ratezone_core::key::Identity;
 use ratezone_core::transaction::Item;
-use ratezone_core::{Happening, Order, Result};
+use ratezone_core::{Order, Result};
 
 use crate::document::Document;
 use crate::page::Page;
@@ -22,13 +22,8 @@ fn index_name(setup: &Setup, zone: &Zone) -> String {
 impl Global {
     /// Notes the key of `item`, if an operator has just given it something to list.
     pub(crate) fn index_order(&self, setup: &Setup, zone: &Zone, item: &Item<'_>) {
-        let lasts = match item.news {
-            Some(Happening::Banned { time, .. } | Happening::Overridden { time, .. }) => time,
-            Some(Happening::Granted(_)) => {
-                zone.policy.settings.quota.rate.period().saturating_mul(2)
-            }
-            _ => return,
-        };
+        let period = zone.policy.settings.quota.rate.period();
+        let Some(lasts) = item.news.and_then(|news| news.order_lasts(period)) else { return };
         let (name, key) = (index_name(setup, zone), item.question.plan.identity);
         let now = setup.store.time_at(&name);
         let indexed = setup.store.update(&name, |index: Option<Index>| {

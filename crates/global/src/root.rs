@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
+use ratezone_core::Result;
 use ratezone_core::key::Secret;
-use ratezone_core::{Error, Result};
-use rustix::rand::GetRandomFlags;
 
 use crate::store::Store;
 use crate::{Global, not_global};
@@ -30,12 +29,9 @@ pub(crate) struct Root {
 impl Root {
     /// What this host proposes if it is the first.
     pub(crate) fn provisional() -> Result<Self> {
-        let mut bytes = [[0; 8]; 2];
-        rustix::rand::getrandom(bytes.as_flattened_mut(), GetRandomFlags::empty())
-            .map_err(|error| Error::io("cannot get random bytes", error))?;
         Ok(Self {
             shared: Shared {
-                secret: bytes.map(u64::from_ne_bytes),
+                secret: ratezone_zone::random_secret()?,
                 made_at: u64::MAX,
                 epochs: BTreeMap::new(),
             },

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use ratezone_core::units::SECOND;
+pub(crate) use ratezone_core::units::grouped;
 
 /// `bytes` with nothing left that a terminal would act on, or that would turn the text around.
 pub(crate) fn escaped(bytes: &[u8]) -> String {
@@ -25,14 +26,6 @@ pub(crate) fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
-    }
-}
-
-/// `number` with a comma between thousands.
-pub(crate) fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
 }
 

@@ -53,6 +53,7 @@ pub use geometry::Geometry;
 pub use keeper::Keeper;
 pub use presence::{ForkWitness, Guest};
 pub use publish::{Publisher, Stewardship, publish};
+pub use revision::random_secret;
 pub use store::Store;
 pub use transaction::Progress;
 pub use wait::Patience;

@@ -115,11 +115,8 @@ impl Worker {
                 what: news,
             };
             self.announce(Channel::News, &event);
-            let lasts = match news {
-                Happening::Banned { time, .. } | Happening::Overridden { time, .. } => time,
-                Happening::Granted(_) => zone.policy.settings.quota.rate.period().saturating_mul(2),
-                _ => continue,
-            };
+            let period = zone.policy.settings.quota.rate.period();
+            let Some(lasts) = news.order_lasts(period) else { continue };
             if Role::is_digest(identity) && !zone.policy.settings.is_global() && lane != SHARED_LANE
             {
                 self.label(zone, (&name, identity), now.earliest.saturating_add(lasts), lane);

@@ -33,7 +33,8 @@ pub(crate) struct Revision<'a> {
     pub refuses_losses: bool,
 }
 
-fn random_secret() -> Result<Secret> {
+/// A new secret, from the kernel.
+pub fn random_secret() -> Result<Secret> {
     let mut bytes = [[0; 8]; 2];
     rustix::rand::getrandom(bytes.as_flattened_mut(), GetRandomFlags::empty())
         .map_err(|error| Error::io("cannot get random bytes", error))?;

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use ratezone::{Actual, Config, Error, Limiter, Op, Result, Transport};
+use ratezone_core::units::{format_size, grouped};
 use ratezone_zone::{Geometry, Origin, Store, directory};
 
 use crate::{FAILURE, report};
@@ -212,7 +213,7 @@ fn validate(config: &Config, as_json: bool, out: &mut Output) -> Result<u8> {
             let zone = serde_json::json!({"algorithm": algorithm, "rate": rate.to_string(), "size": size, "rated_keys": keys});
             zones.insert(name.clone(), zone);
         } else {
-            let (size, keys) = (ratezone_core::units::format_size(size), stats::grouped(keys));
+            let (size, keys) = (format_size(size), grouped(keys));
             out.line(format_args!("{name}: {algorithm}, {rate}, {keys} keys in {size}"));
         }
     }

@@ -1,7 +1,7 @@
 //! `ratectl stats`.
 
 use ratezone::{Counter, ZoneStats};
-use ratezone_core::units::format_size;
+use ratezone_core::units::{format_size, grouped};
 use serde_json::{Map, Value, json};
 
 use super::Output;
@@ -89,12 +89,4 @@ fn to_json(zones: &[ZoneStats]) -> Map<String, Value> {
         (zone.name.clone(), fields)
     };
     zones.iter().map(describe).collect()
-}
-
-/// `number` with a comma between thousands.
-pub(super) fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
 }

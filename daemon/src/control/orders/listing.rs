@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use clap::Args;
 use ratezone::{Digest, Order, OrderKind, Override, Result};
+use ratezone_core::units::grouped;
 use serde_json::{Value, json};
 
 use super::{firewall, is_proxy, network, trusted_proxies};
-use crate::control::stats::grouped;
 use crate::control::watch::shown::{self, escaped, span};
 use crate::control::{Common, Output, json};
 

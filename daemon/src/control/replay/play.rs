@@ -55,8 +55,8 @@ impl Venue for Replay {
 
     fn token<'a>(&'a self, hold: &'a str) -> Result<&'a str> {
         self.holds.get(hold).map(|token| &**token).ok_or_else(|| {
-            let name: String = hold.chars().take(40).collect();
-            Error::argument(format!("no earlier line has reserved or acquired the hold {name:?}"))
+            let name = ratezone_core::quoted(hold);
+            Error::argument(format!("no earlier line has reserved or acquired the hold {name}"))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 
 use ratezone_core::key::Identity;
-use ratezone_core::units::SECOND;
+use ratezone_core::units::{SECOND, grouped};
 use ratezone_core::{Event, Happening, Observation, Refusal};
 
 /// How far back refusals count, unless the user says.
@@ -113,6 +113,6 @@ impl Offender<'_> {
 
     pub(super) fn shown_count(&self) -> String {
         let mark = if self.is_estimate { "~" } else { "" };
-        format!("{mark}{}", crate::control::stats::grouped(self.count))
+        format!("{mark}{}", grouped(self.count))
     }
 }

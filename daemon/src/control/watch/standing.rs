@@ -11,12 +11,12 @@ use ratezone::{
 use ratezone_core::Shape;
 use ratezone_core::config::Settings;
 use ratezone_core::key::{Identifier, Role, Secret};
+use ratezone_core::units::grouped;
 use serde_json::{Value, json};
 
 use super::recent::{Recent, WINDOW};
 use super::shown::{self, span};
 use crate::control::json::{Json, describe_order};
-use crate::control::stats::grouped;
 
 /// Looks keys up, all at about one time.
 pub(super) struct Inspector<'a> {

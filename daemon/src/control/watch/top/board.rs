@@ -4,8 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use ratezone::{Counter, Limiter, Result, ZoneStats};
+use ratezone_core::units::grouped;
 
-use crate::control::stats::grouped;
 use crate::control::watch::recent::{Offender, Recent};
 use crate::control::watch::shown;
 
