@@ -110,6 +110,14 @@ def test_statistics_count_checks_by_either_transport(server, transport):
     assert list(table(server.ratectl("stats", "queue", transport).stdout)) == ["queue"]
 
 
+@pytest.mark.parametrize("command", ["check-all", "check-many", "reserve-all"])
+def test_several_requests_accept_a_delay_only_if_they_say_so(server, command):
+    server.ratectl("check", "queue", "k")
+    server.ratectl(command, "queue", "k", status=1)
+    decision = json.loads(server.ratectl("--json", command, "queue", "k", "--max-delay=1").stdout)
+    assert decision["outcome"] == "delay"
+
+
 def test_a_colon_in_a_request_is_a_tier_only_if_no_zone_has_that_name(daemon):
     server = daemon('zones."v1:api" = { rate = "5/m", tiers."eu:pro" = { rate = "9/m" } }')
     lines = server.ratectl("--json", "check-many", "v1:api", "a", "v1:api:eu:pro=2", "b").stdout

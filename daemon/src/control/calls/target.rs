@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::Args;
 use ratezone::{Call, Digest, Error, Key, Limiter, MAX_KEY_BYTES, Request, Result, Zone};
-use ratezone_core::units::parse_count;
+use ratezone_core::units::{parse_count, parse_time};
 
 #[derive(Args)]
 pub(in crate::control) struct Target {
@@ -69,6 +69,10 @@ pub(in crate::control) struct Targets {
     /// Cut each key into parts at this ASCII character
     #[arg(long, value_name = "CHARACTER", value_parser = parse_separator)]
     separator: Option<u8>,
+
+    /// Accept a delay of up to this long, such as 500ms or 2 (seconds). It is printed, not slept
+    #[arg(long, default_value = "0", value_name = "TIME", value_parser = parse_time)]
+    max_delay: u64,
 }
 
 fn parse_separator(text: &str) -> Result<u8> {
@@ -115,7 +119,8 @@ impl Targets {
             })
             .collect();
         let requests = owned.iter().zip(&keys).map(|((zone, _, cost, tier), parts)| {
-            let call = Call { tier: tier.as_deref(), ..Call::from(*cost) };
+            let call =
+                Call { tier: tier.as_deref(), max_delay: self.max_delay, ..Call::from(*cost) };
             zone.request(Key::Parts(parts)).with(call)
         });
         then(&requests.collect::<Vec<_>>())
