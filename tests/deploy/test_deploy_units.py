@@ -13,6 +13,7 @@ import pytest
 from containers import IS_ROOT, PROGRAMS, Container, make_volume
 from deployment import DIST, OWN_ZONE, UNITS, ZONES, settings, tool
 from support import BINARIES, PATIENCE, ROOT, programs, wait_until
+from support.host import SYSTEMD_ANALYZE
 
 SERVICE = settings("ratezone.service")
 SOCKET = settings("ratezone.socket")
@@ -34,19 +35,19 @@ def notice(manager):
 def test_systemd_finds_no_fault_in_the_units(scratch):
     for unit in ("ratezone.service", "ratezone.socket"):
         (scratch / unit).write_text((UNITS / unit).read_text().replace("/usr/bin", str(BINARIES)))
-    result = tool("systemd-analyze", "verify", "--man=no", *scratch.glob("ratezone.*"))
+    result = tool(*SYSTEMD_ANALYZE, "verify", "--man=no", *scratch.glob("ratezone.*"))
     assert result.stdout + result.stderr == ""
 
 
 def test_the_service_has_an_exposure_of_at_most_one_and_a_half():
-    report = tool("systemd-analyze", "security", "--offline=true", UNITS / "ratezone.service")
+    report = tool(*SYSTEMD_ANALYZE, "security", "--offline=true", UNITS / "ratezone.service")
     assert float(re.search(r"exposure level for ratezone.service: (\S+)", report.stdout)[1]) <= 1.5
 
 
 def system_calls(names):
     for name in names:
         if name.startswith("@"):
-            listing = tool("systemd-analyze", "syscall-filter", name).stdout
+            listing = tool(*SYSTEMD_ANALYZE, "syscall-filter", name).stdout
             yield from system_calls(re.findall(r"^ +(@?[\w-]+)$", listing, re.M))
         else:
             yield name

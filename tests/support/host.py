@@ -5,6 +5,12 @@ import subprocess
 
 from support import BINARIES, PATIENCE
 
+# It makes /run/systemd where systemd does not run, which only root may.
+SYSTEMD_ANALYZE = [
+    *("unshare", "--map-root-user", "--mount", "sh", "-c"),
+    *('mount -t tmpfs none /run && exec "$0" "$@"', "systemd-analyze"),
+]
+
 
 def on_a_new_host(script):
     """Runs `script` as user 1234 with an empty /run, /dev/shm and /var/lib, and no RATEZONE_DIR.
