@@ -48,7 +48,7 @@ async def signed_in(user: Visitor) -> User:
     return user
 
 
-# This applies the [[rules]] to every route.
+# This applies the [[rules]] to every route, and answers the routes' own refusals.
 app = FastAPI(dependencies=[Depends(rate_limit(limiter, user=user_id, tier=user_tier))])
 
 
@@ -102,11 +102,10 @@ def complete(
     prompt: Text,
     max_words: Annotated[int, Body(ge=1, le=1000)] = 50,
 ) -> dict[str, str | int]:
-    # The most that the call can cost, and a slot: both or neither.
-    hold = limiter.reserve_all(
+    # The most that the call can cost, and a slot: both, or neither and the answer is 429.
+    with limiter.reserve_all(
         [("spend", user.email, {"cost": max_words, "tier": user.tier}), ("calls", user.email)]
-    )
-    with require(hold):
+    ) as hold:
         try:
             order = {"prompt": prompt, "max_words": max_words}
             answer = upstream.post("http://upstream/complete", json=order).raise_for_status().json()

@@ -133,7 +133,7 @@ def service(started):
 
 
 def test_the_readme_prints_what_it_shows(service):
-    (example,) = pages.blocks((EXAMPLE / "README.md").read_text(), "console")
+    (example,) = pages.blocks(pages.section("../examples/service/README.md", "Try it"), "console")
     lines = example.replace(":8000", f":{service.port}").splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
     printed = subprocess.check_output(

@@ -15,7 +15,8 @@ from starlette.testclient import TestClient
 
 print(TestClient(api).get("/api/items").headers["RateLimit-Policy"])
 local = TestClient(api, client=("127.0.0.1", 1))
-print(*(local.post("/login?account=ann").status_code for _ in range(6)))
+print(*(local.post("/login", json={"account": it}).status_code for it in [" "] + 6 * ["ann"]))
+print(*(local.post("/api/complete").status_code for _ in range(2)))
 print(TestClient(asgi_app, client=("127.0.0.1", 1)).get("/search").text)
 settings.configure(INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"])
 django.setup()
@@ -34,6 +35,7 @@ def test_the_examples_run_in_order_against_the_configuration_on_the_page(daemon)
     )
     assert printed.splitlines() == [
         '"users";q=100;w=3600',
-        "200 " * 5 + "429",
+        "422 " + "200 " * 5 + "429",
+        "200 429",
         '{"error":"slow down"}',
     ]

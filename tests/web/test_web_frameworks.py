@@ -194,6 +194,32 @@ def test_require_answers_the_refusal_of_a_routes_own_call(limiter, has_dependenc
     assert limiter.zone("jobs").peek("ann").remaining == 1
 
 
+@pytest.mark.parametrize("path", ["/hold", "/async-hold", "/decorated"])
+def test_the_dependency_answers_a_refused_block_or_function(limiter, path):
+    app, jobs = FastAPI(dependencies=[Depends(rate_limit(limiter))]), limiter.zone("jobs")
+    entered = []
+
+    @app.get("/hold")
+    def hold():
+        with jobs.acquire("ann"):
+            entered.append(path)
+
+    @app.get("/async-hold")
+    async def async_hold():
+        async with jobs.acquire_async("ann"):
+            entered.append(path)
+
+    @app.get("/decorated")
+    @limiter.zone("site").limit(key="192.0.2.7", cost=101)
+    def decorated():
+        entered.append(path)
+
+    with jobs.acquire("ann"):
+        (refusal,) = get(app, path)
+    zone = "site" if path == "/decorated" else "jobs"
+    assert (refusal.status_code, refusal.json()["violated-policies"], entered) == (429, [zone], [])
+
+
 def test_the_dependency_refuses_a_websocket(limiter):
     app = FastAPI(dependencies=[Depends(rate_limit(limiter))])
 

@@ -13,6 +13,7 @@ from fastapi import Depends, HTTPException, Response
 from starlette.requests import HTTPConnection
 
 from ratezone import _http
+from ratezone._errors import RateLimitedError
 from ratezone._http import VERDICT, client_address
 from ratezone._native import Decision, Gate, Limiter, Verdict
 
@@ -60,6 +61,7 @@ def rate_limit(
     """A dependency that gives the `Verdict`, or raises `RequestRefusedError`.
 
     `user` and `tier` are dependencies, which give the user's id and the name of a tier, or None.
+    A `RateLimitedError` from the route, as of a refused hold, becomes a `RequestRefusedError` too.
     """
     gate = Gate(_http.require_limiter(limiter), "asgi", True)
     # A dependency costs FastAPI more than the decision does, so none stands in for an absent one.
@@ -86,6 +88,9 @@ def rate_limit(
         except RequestRefusedError:
             _handle_refusals(scope)
             raise
+        except RateLimitedError as error:
+            _handle_refusals(scope)
+            raise RequestRefusedError(Verdict._of(error.decision)) from error
         finally:
             await _http.release(verdict)
 
