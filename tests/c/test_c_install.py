@@ -164,3 +164,27 @@ def test_the_example_server_passes_exactly_its_limit(mode, daemon, tmp_path, mon
     assert len({body for _, body in passes}) > 1
     for status, headers, body in answers:
         assert status == 200 or (int(headers["Retry-After"]) and json.loads(body)["status"] == 429)
+
+
+def test_the_pages_commands_install_the_library_and_start_the_example_server(scratch):
+    """With the debug library, under a prefix of our own, and on any free port."""
+    (install,) = pages.blocks(pages.section("c.md", "Install"), "sh")
+    (start,) = pages.blocks(pages.section("c.md", "A first program"), "sh")
+    build, serve = start.replace("/dev/shm/example", "run").replace(" 8080 ", " 0 ").splitlines()
+    (scratch / "ffi").symlink_to(ROOT / "ffi")
+    environment = os.environ | {
+        "CARGO": "true",
+        "BUILD": str(BINARIES),
+        "PREFIX": str(scratch),
+        "PKG_CONFIG_LIBDIR": f"{scratch}/lib/pkgconfig",
+        "LD_LIBRARY_PATH": f"{scratch}/lib",
+    }
+    options = {"cwd": scratch, "env": environment}
+    run("sh", "-ec", install.replace("sudo ldconfig", build).replace("sudo ", ""), **options)
+    command = ["sh", "-c", f"exec env {serve}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
+        try:
+            status, headers, _ = fetch(server.stdout.readline().split()[-1])
+        finally:
+            server.terminate()
+    assert status == 200 and ";a=99;" in headers["RateLimit"]

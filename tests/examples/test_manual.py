@@ -13,9 +13,10 @@ import httpx
 import pytest
 
 from support import BINARIES, PATIENCE, ROOT, pages, programs, wait_until
+from support.host import SYSTEMD_ANALYZE
+from support.pages import PAGES
 
 README = (ROOT / "README.md").read_text()
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/*.md")]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -54,19 +55,55 @@ def test_every_path_of_the_repository_that_a_page_names_exists(page):
 
 
 def test_every_cargo_test_command_names_tests_that_exist():
-    """Cargo succeeds when a filter matches nothing."""
+    """They are the suite's own tests, at greater length. Cargo does not mind a wrong name."""
     text = "".join(page.read_text() for page in PAGES)
     filters = re.findall(r"cargo test .*--test rust (\w+)", text)
     source = "".join(path.read_text() for path in (ROOT / "tests/rust").rglob("*.rs"))
     assert filters
     assert [word for word in filters if not re.search(rf"(mod|fn) \w*{word}", source)] == []
 
+    source += (ROOT / "ffi/tests/header.rs").read_text()
+    variables = re.findall(r"^(\w+)=\S+ cargo test ", text, re.M)
+    assert variables
+    assert [name for name in variables if f'"{name}"' not in source] == []
 
-def test_the_readmes_first_commands_refuse_the_sixth_check(daemon, monkeypatch):
+
+def test_every_benchmark_command_names_parts_that_exist():
+    parts = re.search(r"^all=\((.*?)\)", (ROOT / "tests/bench/run").read_text(), re.M | re.S)[1]
+    text = "".join(page.read_text() for page in PAGES)
+    named = " ".join(re.findall(r"tests/bench/run(?: +#.*: | )([a-z ]+)", text)).split()
+    assert named and set(named) <= set(parts.split())
+
+
+def test_the_image_is_built_under_the_name_that_the_manifest_runs():
+    (command,) = pages.blocks(pages.section("deployment.md", "Containers"), "sh")
+    file, name = re.fullmatch(r"docker build -f (\S+) -t (\S+) \.\n", command).groups()
+    assert f"image: {name}\n" in (ROOT / file).with_name("kubernetes.yaml").read_text()
+
+
+@pytest.fixture(scope="module")
+def workspace():
+    metadata = ["cargo", "metadata", "--no-deps", "--offline", "--format-version=1"]
+    return json.loads(subprocess.check_output(metadata, cwd=ROOT))
+
+
+def test_the_readmes_installers_find_what_they_are_to_build(workspace):
+    """Short of compiling it, which `tests/run installs` does."""
+    *_, install = pages.blocks(pages.section("../README.md", "Run it"), "sh")
+    cargo, pip = (shlex.split(line, comments=True) for line in install.splitlines())
+    (package,) = (it for it in workspace["packages"] if it["name"] == cargo[-1])
+    built = {target["name"] for target in package["targets"] if target["kind"] == ["bin"]}
+    assert built == {"ratezoned", "ratectl"}
+
+    command = [word.replace("$PWD", str(ROOT)) for word in pip]
+    command += ["--dry-run", "--ignore-installed", "--no-build-isolation", "--no-index"]
+    printed = subprocess.check_output([sys.executable, "-m", *command], text=True)
+    assert f"Would install ratezone-{package['version']}" in printed
+
+
+def test_the_readmes_first_commands_refuse_the_sixth_check(workspace, daemon, monkeypatch):
     """With the debug programs in the place of those that `cargo run --release` would build."""
     serve, ask = pages.blocks(README, "sh")[:2]
-    metadata = ["cargo", "metadata", "--no-deps", "--offline", "--format-version=1"]
-    workspace = json.loads(subprocess.check_output(metadata, cwd=ROOT))
     members = [
         p for p in workspace["packages"] if p["id"] in workspace["workspace_default_members"]
     ]
@@ -84,6 +121,13 @@ def test_the_readmes_first_commands_refuse_the_sixth_check(daemon, monkeypatch):
         ("general", "10/s"),
         ("api", "100/s"),
     ]
+
+
+def test_the_dependency_in_the_rust_guide_is_the_client_crate(workspace):
+    manifest = pages.blocks((ROOT / "docs/rust.md").read_text(), "toml")[0]
+    name, path = re.search(r'^(\w+) = { path = "path/to/ratezone/(.*)" }', manifest, re.M).groups()
+    (package,) = (it for it in workspace["packages"] if it["name"] == name)
+    assert package["manifest_path"] == str(ROOT / path / "Cargo.toml")
 
 
 def test_the_readmes_python_runs_on_its_configuration(daemon, monkeypatch):
@@ -151,5 +195,5 @@ def test_systemd_finds_no_fault_in_the_lines_for_a_unit(heading, scratch):
     lines = "".join(pages.blocks(pages.section("deployment.md", heading), "ini"))
     unit = scratch / "shown.service"
     unit.write_text("[Service]\nExecStart=/bin/true\n" + lines.replace("/usr/bin", str(BINARIES)))
-    verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    verdict = subprocess.run([*SYSTEMD_ANALYZE, "verify", unit], capture_output=True, text=True)
     assert (verdict.returncode, verdict.stderr) == (0, "")

@@ -6,9 +6,11 @@ import subprocess
 
 from support import BINARIES, PATIENCE, ROOT
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/*.md")]
+
 
 def section(page, heading):
-    """The text under `heading`, up to the next heading."""
+    """The text under `heading`, up to the next heading. `page` is a path from docs/."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     found = re.search(rf"^##+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", text, re.M | re.S)
     assert found, f"{page} has no section {heading!r}"
