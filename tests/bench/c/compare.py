@@ -5,21 +5,25 @@ that noise falls on all alike. A ratio is the median of each round's own ratio. 
 contender is started several times, since one process can be lucky in where its memory lies.
 """
 
-import argparse
 import contextlib
 import itertools
+import math
 import os
 import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from ipaddress import IPv4Address
 from pathlib import Path
+from typing import NamedTuple
+
+import tables
+from inputs import KEYS, Input, Key, inputs, user
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve() / "release"
 
-KINDS = {"text": "text", "ipv4": "ip"}
 SIZES = {1: "1MiB", 10_000: "10MiB", 1_000_000: "80MiB"}
 # A login is an attempt and a success; a reserve is settled; an acquire is given back.
 GUARDS = {
@@ -27,15 +31,24 @@ GUARDS = {
     "reserve": 'algorithm = "budget", rate = "1000000000000/month"',
     "acquire": 'algorithm = "concurrency", limit = 4',
 }
-GUARD_KEYS = 10_000
-LEAST_CALLS = 100_000
-CALLS_PER_START = 2_000_000
+RULE = 'rules = [{ prefix = "/api/", limits = [{ zone = "bench" }] }]'
+CHECKS = ("allow", "check")
+TURNS_PER_START = 3
+CALLS_PER_TURN = 50_000
+FLOOD_CALLS_PER_TURN = 5_000
 
 Contenders = dict[str, "subprocess.Popen[str]"]
 
 
+class Case(NamedTuple):
+    keys: Input
+    calls: tuple[str, ...]
+    form: str
+    zone: str
+
+
 def build(scratch: Path) -> dict[str, Path]:
-    cargo = "cargo build --release -p ratezone-ffi --lib --example contender"
+    cargo = "cargo build --quiet --locked --release -p ratezone-ffi --lib --example contender"
     subprocess.run(cargo.split(), cwd=ROOT, check=True)
     programs = {"Rust": RELEASE / "examples/contender"}
     libraries = {
@@ -49,22 +62,14 @@ def build(scratch: Path) -> dict[str, Path]:
     return programs
 
 
-def config() -> str:
-    plain = "".join(
-        f'zones.{kind}-{keys} = {{ rate = "1000000000/s", key = "{key}", size = "{size}" }}\n'
-        for (kind, key), (keys, size) in itertools.product(KINDS.items(), SIZES.items())
-    )
-    guards = "".join(f"zones.{call} = {{ {settings} }}\n" for call, settings in GUARDS.items())
-    rule = f'[[rules]]\nprefix = "/api/"\nlimits = [{{ zone = "ipv4-{GUARD_KEYS}" }}]\n'
-    return plain + guards + rule
+def line_of(key: Key) -> str:
+    return "\t".join(key) if isinstance(key, tuple) else str(key)
 
 
-def turn(contender: "subprocess.Popen[str]", call: str, kind: str, keys: int) -> float:
+def turn(contender: "subprocess.Popen[str]", call: str, keys: range, calls: int) -> float:
     """Nanoseconds a call."""
     assert contender.stdin and contender.stdout
-    calls = max(keys, LEAST_CALLS)
-    zone = call if call in GUARDS else f"{kind}-{keys}"
-    print(call, kind, zone, keys, calls, file=contender.stdin, flush=True)
+    print(call, "bench", keys.start, len(keys), calls, file=contender.stdin, flush=True)
     nanoseconds, allowed = map(int, contender.stdout.readline().split())
     if allowed != calls:
         raise SystemExit(f"only {allowed} of {calls} calls were allowed")
@@ -83,47 +88,76 @@ def started(programs: dict[str, Path], arguments: list[str]) -> Iterator[Contend
         }
 
 
-def measure(programs: dict[str, Path], zones: list[str], call: str, kind: str, keys: int) -> str:
-    times: dict[str, list[float]] = {name: [] for name in programs}
-    calls = CALLS_PER_START if call in ("allow", "check") else CALLS_PER_START // 10
-    for order in itertools.permutations(programs):
-        with started(programs, [*zones, str(keys)]) as contenders:
-            for contender in contenders.values():
-                turn(contender, call, kind, keys)
-            for name in order * max(calls // max(keys, LEAST_CALLS), 1):
-                times[name].append(turn(contenders[name], call, kind, keys))
-    medians = [f"{statistics.median(turns):.1f}" for turns in times.values()]
-    rust = times.pop("Rust")
-    ratios = [
-        f"{statistics.median(c / r for c, r in zip(turns, rust, strict=True)):.2f}x"
-        for turns in times.values()
-    ]
-    return row(call, kind, f"{keys:,}", *medians, *ratios)
+def stretches(keys: Input) -> Iterator[tuple[range, int]]:
+    """The keys of each turn, and its number of calls."""
+    count = len(keys.traffic)
+    if keys.is_flood:
+        starts = range(keys.filling(), count, FLOOD_CALLS_PER_TURN)
+        return ((range(at, at + starts.step), starts.step) for at in starts)
+    length = min(count, CALLS_PER_TURN)
+    starts = range(0, count, length)
+    return itertools.cycle((range(at, at + length), CALLS_PER_TURN) for at in starts)
 
 
-def row(*cells: str) -> str:
-    return "".join(f"{cell:>12}" for cell in cells)
+def measure(programs: dict[str, Path], case: Case) -> None:
+    times = {call: {name: list[float]() for name in programs} for call in case.calls}
+    filling, turns = range(case.keys.filling()), stretches(case.keys)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
+        Path(home, "config").write_text(f"zones.bench = {case.zone}\n{RULE}")
+        Path(home, "keys").write_text("".join(f"{line_of(key)}\n" for key in case.keys.traffic))
+        arguments = [f"{home}/config", f"{home}/run", f"{home}/keys", case.form]
+        for order in itertools.permutations(programs):
+            with started(programs, arguments) as contenders:
+                # This also maps the zone's pages into each process.
+                for contender in contenders.values():
+                    turn(contender, case.calls[0], filling, len(filling))
+                for call, name in itertools.product(case.calls, order * TURNS_PER_START):
+                    times[call][name].append(turn(contenders[name], call, *next(turns)))
+    for call, each in times.items():
+        medians = [f"{statistics.median(turns):.1f}" for turns in each.values()]
+        rust = each.pop("Rust")
+        ratios = [
+            f"{statistics.median(c / r for c, r in zip(turns, rust, strict=True)):.2f}"
+            for turns in each.values()
+        ]
+        tables.row(f"`{call}`", case.keys.name, str(case.keys.keys), *medians, *ratios)
+
+
+def plain_cases() -> Iterator[Case]:
+    def texts(count: int) -> Input:
+        return Input("text", "text", count, [user(number) for number in range(count)])
+
+    def addresses(count: int) -> Input:
+        traffic: list[Key] = [str(IPv4Address(10 << 24 | number)) for number in range(count)]
+        return Input("IPv4", "ip", count, traffic)
+
+    def zone(keys: Input) -> str:
+        return f'{{ rate = "1000000000/s", key = "{keys.kind}", size = "{SIZES[keys.keys]}" }}'
+
+    for form, make in (("text", texts), ("ipv4", addresses)):
+        yield from (Case(keys, CHECKS, form, zone(keys)) for keys in map(make, SIZES))
+    for call, settings in GUARDS.items():
+        yield Case(texts(KEYS), (call,), "text", f"{{ {settings} }}")
+    keys = addresses(KEYS)
+    yield Case(keys, ("http",), "ipv4", zone(keys))
+
+
+def varied_cases(contenders: int) -> Iterator[Case]:
+    turns = math.factorial(contenders) * TURNS_PER_START * len(CHECKS) * contenders
+    forms = {str: "text", int: "integer", tuple: "pair"}
+    for keys in inputs(turns * FLOOD_CALLS_PER_TURN):
+        yield Case(keys, CHECKS, forms[type(keys.traffic[0])], keys.zone())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keys", type=int, nargs="+", choices=list(SIZES), default=list(SIZES))
-    arguments = parser.parse_args()
-
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        zones = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
-        programs = build(scratch)
-        (scratch / "zones.toml").write_text(config())
+    with tempfile.TemporaryDirectory() as scratch:
+        programs = build(Path(scratch))
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-
-        timed = [f"{name} ns" for name in programs]
-        print(row("call", "key", "keys", *timed, "shared/Rust", "static/Rust"))
-        rows = list(itertools.product(("allow", "check"), KINDS, arguments.keys))
-        if GUARD_KEYS in arguments.keys:
-            rows += [(call, "text", GUARD_KEYS) for call in GUARDS] + [("http", "ipv4", GUARD_KEYS)]
-        for call, kind, keys in rows:
-            print(measure(programs, [f"{scratch}/zones.toml", zones], call, kind, keys), flush=True)
+        columns = ["Call", "Keys", "Count", *programs, "Shared / Rust", "Static / Rust"]
+        for title, cases in (("C", plain_cases()), ("Inputs from C", varied_cases(len(programs)))):
+            tables.heading(f"{title}: ns a call", *columns, words=2)
+            for case in cases:
+                measure(programs, case)
 
 
 if __name__ == "__main__":

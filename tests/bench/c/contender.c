@@ -1,6 +1,8 @@
-/* The C contender of `run`: contender CONFIG DIRECTORY MOST_KEYS
+/* The C contender of `run`: contender CONFIG DIRECTORY KEYS_FILE FORM
  *
- * For each line "CALL KIND ZONE KEYS CALLS" it prints the nanoseconds taken and the calls allowed.
+ * The file has a key a line, whose FORM is text, ipv4, integer, or pair, with a tab between its
+ * parts. For each line "CALL ZONE FIRST KEYS CALLS" of its input, this goes round that range of the
+ * keys, and prints the nanoseconds taken and the calls allowed.
  */
 #define _DEFAULT_SOURCE
 #include <arpa/inet.h>
@@ -10,13 +12,12 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { TEXT_BYTES = 14 };
-
 static struct text {
   const char *bytes;
   size_t length;
-} *texts;
+} *texts, *seconds;
 static struct in_addr *addresses;
+static uint64_t *integers;
 static ratezone_gate *gate;
 
 static inline void must(ratezone_status status) {
@@ -35,7 +36,8 @@ static inline bool check(const ratezone_zone *zone, ratezone_key key) {
 }
 
 static inline bool login(const ratezone_zone *zone, ratezone_key key) {
-  ratezone_login login = {.account = key, .address = ratezone_key_ipv4(addresses[0])};
+  struct in_addr client = {htonl(10u << 24)};
+  ratezone_login login = {.account = key, .address = ratezone_key_ipv4(client)};
   ratezone_decision tried, done;
   must(ratezone_attempt(zone, &login, &tried));
   must(ratezone_success(zone, &login, &done));
@@ -78,30 +80,38 @@ static inline bool http(const ratezone_zone *zone, ratezone_key key) {
   return answer.allowed && response.header_count == 2;
 }
 
-#define SPIN(name, call, key)                                                       \
-  static size_t name(const ratezone_zone *zone, size_t keys, size_t calls) {        \
-    size_t allowed = 0;                                                             \
-    for (size_t turns = calls / keys; turns > 0; turns--)                           \
-      for (size_t index = 0; index < keys; index++) allowed += call(zone, key);     \
-    return allowed;                                                                 \
+#define SPIN(name, call, key)                                                                \
+  static size_t name(const ratezone_zone *zone, size_t first, size_t keys, size_t calls) {   \
+    size_t allowed = 0;                                                                      \
+    for (size_t turns = calls / keys; turns > 0; turns--)                                    \
+      for (size_t index = first; index < first + keys; index++) allowed += call(zone, key);  \
+    return allowed;                                                                          \
   }
 
-SPIN(allow_text, allow, ratezone_key_bytes(texts[index].bytes, texts[index].length))
-SPIN(check_text, check, ratezone_key_bytes(texts[index].bytes, texts[index].length))
+#define KEY_IN(array) ratezone_key_bytes(array[index].bytes, array[index].length)
+#define PAIR ratezone_key_parts((ratezone_key[]){KEY_IN(texts), KEY_IN(seconds)}, 2)
+
+SPIN(allow_text, allow, KEY_IN(texts))
+SPIN(check_text, check, KEY_IN(texts))
 SPIN(allow_ipv4, allow, ratezone_key_ipv4(addresses[index]))
 SPIN(check_ipv4, check, ratezone_key_ipv4(addresses[index]))
-SPIN(login_text, login, ratezone_key_bytes(texts[index].bytes, texts[index].length))
-SPIN(reserve_text, reserve, ratezone_key_bytes(texts[index].bytes, texts[index].length))
-SPIN(acquire_text, acquire, ratezone_key_bytes(texts[index].bytes, texts[index].length))
+SPIN(allow_integer, allow, ratezone_key_unsigned(integers[index]))
+SPIN(check_integer, check, ratezone_key_unsigned(integers[index]))
+SPIN(allow_pair, allow, PAIR)
+SPIN(check_pair, check, PAIR)
+SPIN(login_text, login, KEY_IN(texts))
+SPIN(reserve_text, reserve, KEY_IN(texts))
+SPIN(acquire_text, acquire, KEY_IN(texts))
 SPIN(http_ipv4, http, ratezone_key_ipv4(addresses[index]))
 
+#define ROW(call, form) {#call, #form, call##_##form}
+
 static const struct row {
-  const char *call, *kind;
-  size_t (*spin)(const ratezone_zone *, size_t, size_t);
-} ROWS[] = {{"allow", "text", allow_text},     {"check", "text", check_text},
-            {"allow", "ipv4", allow_ipv4},     {"check", "ipv4", check_ipv4},
-            {"login", "text", login_text},     {"reserve", "text", reserve_text},
-            {"acquire", "text", acquire_text}, {"http", "ipv4", http_ipv4}};
+  const char *call, *form;
+  size_t (*spin)(const ratezone_zone *, size_t, size_t, size_t);
+} ROWS[] = {ROW(allow, text),    ROW(check, text),    ROW(allow, ipv4),   ROW(check, ipv4),
+            ROW(allow, integer), ROW(check, integer), ROW(allow, pair),   ROW(check, pair),
+            ROW(login, text),    ROW(reserve, text),  ROW(acquire, text), ROW(http, ipv4)};
 
 static long long now(void) {
   struct timespec time;
@@ -109,34 +119,45 @@ static long long now(void) {
   return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static void make_keys(size_t count) {
-  char *letters = malloc(count * TEXT_BYTES + 1);
+/* Each key is kept in every form that it can be read as. */
+static void read_keys(const char *path) {
+  char *letters = NULL;
+  size_t room = 0, count = 0;
+  FILE *file = fopen(path, "r");
+  if (!file || getdelim(&letters, &room, 0, file) < 0) err(1, "%s", path);
+  fclose(file);
+  for (const char *letter = letters; *letter; letter++) count += *letter == '\n';
   texts = calloc(count, sizeof *texts);
+  seconds = calloc(count, sizeof *seconds);
   addresses = calloc(count, sizeof *addresses);
-  if (!letters || !texts || !addresses) err(1, "keys");
-  for (unsigned number = 0; number < count; number++, letters += TEXT_BYTES) {
-    texts[number] = (struct text){letters, (size_t)sprintf(letters, "user:%09u", number)};
-    addresses[number].s_addr = htonl(10u << 24 | number);
+  integers = calloc(count, sizeof *integers);
+  if (!texts || !seconds || !addresses || !integers) err(1, "keys");
+  for (size_t index = 0; index < count; index++) {
+    char *rest = strsep(&letters, "\n"), *first = strsep(&rest, "\t");
+    texts[index] = (struct text){first, strlen(first)};
+    if (rest) seconds[index] = (struct text){rest, strlen(rest)};
+    inet_pton(AF_INET, first, &addresses[index]);
+    integers[index] = strtoull(first, NULL, 10);
   }
 }
 
 int main(int argc, char **argv) {
-  if (argc != 4) errx(2, "usage: contender CONFIG DIRECTORY MOST_KEYS");
+  if (argc != 5) errx(2, "usage: contender CONFIG DIRECTORY KEYS_FILE FORM");
   ratezone_limiter *limiter;
   must(ratezone_embedded(argv[1], argv[2], &limiter));
   must(ratezone_gate_new(limiter, RATEZONE_DELAYS_HOLD, &gate));
-  make_keys(strtoul(argv[3], NULL, 10));
+  read_keys(argv[3]);
 
-  char call[16], kind[16], name[64];
-  size_t keys, calls;
-  while (scanf("%15s %15s %63s %zu %zu", call, kind, name, &keys, &calls) == 5) {
+  char call[16], name[64], *form = argv[4];
+  size_t first, keys, calls;
+  while (scanf("%15s %63s %zu %zu %zu", call, name, &first, &keys, &calls) == 5) {
     ratezone_zone *zone;
     must(ratezone_limiter_zone(limiter, name, &zone));
     const struct row *row = ROWS;
-    while (strcmp(row->call, call) != 0 || strcmp(row->kind, kind) != 0)
-      if (++row == ROWS + sizeof ROWS / sizeof *ROWS) errx(2, "no call %s on %s keys", call, kind);
+    while (strcmp(row->call, call) != 0 || strcmp(row->form, form) != 0)
+      if (++row == ROWS + sizeof ROWS / sizeof *ROWS) errx(2, "no call %s on %s keys", call, form);
     long long started = now();
-    size_t allowed = row->spin(zone, keys, calls);
+    size_t allowed = row->spin(zone, first, keys, calls);
     printf("%lld %zu\n", now() - started, allowed);
     fflush(stdout);
     must(ratezone_zone_free(zone));

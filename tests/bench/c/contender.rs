@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Instant;
 
 use ratezone::http::{Gate, Header, Request};
-use ratezone::{Config, Key, Login, Result, Zone};
+use ratezone::{Config, Key, Login, Result, Zone, key};
 
 /// Calls `call` on each of `keys` in turn, and gives how many of `calls` were allowed.
 #[inline(never)]
@@ -58,28 +58,37 @@ fn http(gate: &Gate, peer: Ipv4Addr) -> bool {
 }
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
-    let [_, config, directory, most] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: contender CONFIG DIRECTORY MOST_KEYS".into());
+    let [_, config, directory, keys_file, form] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: contender CONFIG DIRECTORY KEYS_FILE FORM".into());
     };
     let limiter = ratezone::embedded(&Config::load(config)?, Some(directory.as_ref()))?;
     let gate = Gate::new(&limiter)?;
-    let numbers = 0..most.parse::<u32>()?;
-    let letters: String = numbers.clone().map(|number| format!("user:{number:09}")).collect();
-    let texts: Vec<&[u8]> = letters.as_bytes().chunks(14).collect();
-    let addresses: Vec<_> = numbers.map(|number| Ipv4Addr::from_bits(10 << 24 | number)).collect();
+    let letters = std::fs::read_to_string(keys_file)?;
+    let texts: Vec<_> = letters.lines().collect();
+    let lines = || texts.iter();
+    let addresses: Vec<Ipv4Addr> = lines().map_while(|text| text.parse().ok()).collect();
+    let integers: Vec<u64> = lines().map_while(|text| text.parse().ok()).collect();
+    let pairs: Vec<_> = lines().map_while(|text| text.split_once('\t')).collect();
 
     for line in std::io::stdin().lines() {
         let line = line?;
-        let [call, kind, zone, keys, calls] = line.split(' ').collect::<Vec<_>>()[..] else {
-            return Err("expected: CALL KIND ZONE KEYS CALLS".into());
+        let [call, zone, first, keys, calls] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return Err("expected: CALL ZONE FIRST KEYS CALLS".into());
         };
-        let (zone, keys, calls) = (limiter.zone(zone)?, keys.parse()?, calls.parse()?);
+        let (zone, first, calls) = (limiter.zone(zone)?, first.parse()?, calls.parse()?);
+        let range = first..first + keys.parse::<usize>()?;
         let started = Instant::now();
-        let allowed = match kind {
-            _ if call == "http" => spin(&addresses[..keys], calls, |peer| Ok(http(&gate, peer)))?,
-            "text" => round(&zone, call, &texts[..keys], calls)?,
-            _ => round(&zone, call, &addresses[..keys], calls)?,
-        };
+        let allowed =
+            match (call, form.as_str()) {
+                ("http", _) => spin(&addresses[range], calls, |peer| Ok(http(&gate, peer)))?,
+                ("allow", "pair") => spin(&pairs[range], calls, |(a, b)| zone.allow(key!(a, b)))?,
+                (_, "pair") => spin(&pairs[range], calls, |(a, b)| {
+                    Ok(black_box(&zone.check(key!(a, b))?).allowed)
+                })?,
+                (_, "integer") => round(&zone, call, &integers[range], calls)?,
+                (_, "ipv4") => round(&zone, call, &addresses[range], calls)?,
+                _ => round(&zone, call, &texts[range], calls)?,
+            };
         println!("{} {allowed}", started.elapsed().as_nanos());
     }
     Ok(())

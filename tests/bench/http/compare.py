@@ -2,7 +2,8 @@
 
 A backend that does nothing is a second nginx that answers `return 204`, on a Unix socket with
 keep-alive. It is asked through the shipped snippet, and through the shortest `auth_request` that
-works, which shows what the snippet itself costs.
+works, which shows what the snippet itself costs. The call in JSON is made straight to the daemon,
+beside an nginx that answers it with a fixed decision.
 """
 
 import argparse
@@ -20,11 +21,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import tables
+
 HERE = Path(__file__).resolve().parent
 SAMPLES = HERE.parents[2] / "daemon/dist/proxies"
 
 ZONES = """
-http.listen = "unix:http.sock"
+zones.api = { rate = "1/s", capacity = 1000000000 }
 zones.open = { rate = "10000000/s", key = "ip" }
 zones.tight = { rate = "1000/s", key = "ip" }
 rules = [
@@ -52,13 +55,15 @@ location = /auth {
 """
 # `return` would answer before the check is made.
 PAGE = "location / { empty_gif; }"
+DECISION = """default_type application/json; return 200 '{"outcome":"allow","allowed":true}';"""
 
 
 class Contender(NamedTuple):
     name: str
     port: int
     path: str
-    front: int
+    front: int | None
+    """The process of the nginx in front, if the call is not straight to the backend."""
     backend: int
 
 
@@ -76,14 +81,18 @@ def running(command: list[str | Path], place: Path | int) -> Iterator[int]:
     """Runs `command`, and gives its process id once `place` takes connections."""
     family = socket.AF_INET if isinstance(place, int) else socket.AF_UNIX
     address = ("127.0.0.1", place) if isinstance(place, int) else str(place)
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with (
+        tempfile.TemporaryFile("a+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
         try:
             while True:
                 with socket.socket(family) as probe:
                     if probe.connect_ex(address) == 0:
                         break
                 if process.poll() is not None:
-                    sys.exit(f"{command[0]} did not start")
+                    log.seek(0)
+                    sys.exit(f"{command[0]} did not start:\n{log.read()}")
                 time.sleep(0.01)
             yield process.pid
         finally:
@@ -99,22 +108,30 @@ def nginx(
     return running(["nginx", "-p", prefix, "-c", "nginx.conf", "-e", "stderr"], place)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
 def start(stack: contextlib.ExitStack, home: Path, daemon: Path) -> list[Contender]:
-    (home / "zones.toml").write_text(ZONES)
+    direct = free_port()
+    listen = f'http.listen = ["unix:http.sock", "127.0.0.1:{direct}"]'
+    (home / "zones.toml").write_text(listen + ZONES)
     ours, idle = home / "run/http.sock", home / "nothing.sock"
     command: list[str | Path] = [daemon, "--config", home / "zones.toml"]
     limiter = stack.enter_context(running([*command, "--runtime-dir", home / "run"], ours))
     nothing = stack.enter_context(nginx(home, idle, "", "return 204;"))
 
     def front(backend: Path, server: str) -> tuple[int, int]:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
+        port = free_port()
         http = (SAMPLES / "nginx-http.conf").read_text()
         http = http.replace("/run/ratezone/http.sock", str(backend))
         if server is SHORTEST:
             http = http[: http.index("}") + 1]
         return port, stack.enter_context(nginx(home, port, http, server + PAGE))
 
+    fixed = free_port()
+    answering = stack.enter_context(nginx(home, fixed, "", DECISION))
     snippet = (SAMPLES / "nginx-server.conf").read_text()
     same, shortest, limited = front(idle, snippet), front(idle, SHORTEST), front(ours, snippet)
     return [
@@ -122,10 +139,14 @@ def start(stack: contextlib.ExitStack, home: Path, daemon: Path) -> list[Contend
         Contender("nothing, shortest", shortest[0], "/open", shortest[1], nothing),
         Contender("ratezone, all pass", limited[0], "/open", limited[1], limiter),
         Contender("ratezone, 1000/s", limited[0], "/tight", limited[1], limiter),
+        Contender("nginx, a fixed answer", fixed, "/check", None, answering),
+        Contender("ratezone", direct, "/check", None, limiter),
     ]
 
 
-def cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int | None) -> float:
+    if pid is None:
+        return 0
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
@@ -137,12 +158,14 @@ def decisions(daemon: Path, home: Path) -> tuple[int, int]:
     return sum(zone["allowed"] for zone in zones), sum(zone["denied"] for zone in zones)
 
 
-def measure(contender: Contender, options: argparse.Namespace, home: Path) -> Figures:
+def measure(
+    contender: Contender, connections: int, options: argparse.Namespace, home: Path
+) -> Figures:
     def counters() -> list[float]:
         cpu = [cpu_seconds(contender.front), cpu_seconds(contender.backend)]
         return [*cpu, *decisions(options.daemon, home)]
 
-    command = ["wrk", "-t1", f"-c{options.connections}", f"-d{options.seconds}s"]
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{options.seconds}s"]
     command += [
         "-s",
         str(HERE / "report.lua"),
@@ -174,6 +197,43 @@ def check_refusals_are_429(contender: Contender) -> None:
         sys.exit(f"{contender.name}: expected 429, and got {response.status}")
 
 
+def race(
+    field: list[Contender], connections: int, options: argparse.Namespace, home: Path
+) -> Iterator[tuple[str, Figures, list[str]]]:
+    """Each contender's name, its medians, and its rate as a share of each contender's."""
+    rounds = [
+        [measure(it, connections, options, home) for it in field] for _ in range(options.rounds)
+    ]
+    for index, contender in enumerate(field):
+        medians = map(statistics.median, zip(*(row[index] for row in rounds), strict=True))
+        shares = (
+            statistics.median(row[index].rate / row[other].rate for row in rounds)
+            for other in range(len(field))
+        )
+        yield contender.name, Figures(*medians), [f"{share:.0%}" for share in shares]
+
+
+def report_proxied(field: list[Contender], options: argparse.Namespace, home: Path) -> None:
+    check_refusals_are_429(field[-1])
+    title = f"nginx auth_request on {options.connections} connections: times in microseconds"
+    columns = ["Requests a second", "Of same", "Of shortest", "429s", "p95", "p99"]
+    tables.heading(title, "Backend", *columns, "nginx's CPU", "The backend's CPU")
+    for name, it, shares in race(field, options.connections, options, home):
+        times = f"{it.p95:.0f}", f"{it.p99:.0f}", f"{it.front_cpu:.1f}", f"{it.backend_cpu:.1f}"
+        tables.row(name, f"{it.rate:.0f}", *shares[:2], f"{it.refused:.1%}", *times)
+
+
+def report_direct(field: list[Contender], options: argparse.Namespace, home: Path) -> None:
+    title = "POST /check on loopback TCP, on 10000 keys: times in microseconds"
+    columns = ["Connections", "Requests a second", "Of nginx", "p95", "p99", "CPU"]
+    tables.heading(title, "Server", *columns)
+    brief = argparse.Namespace(**vars(options) | {"seconds": 1})
+    for connections in (1, options.connections):
+        for name, it, shares in race(field, connections, brief, home):
+            times = f"{it.p95:.0f}", f"{it.p99:.0f}", f"{it.backend_cpu:.1f}"
+            tables.row(name, str(connections), f"{it.rate:.0f}", shares[0], *times)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("daemon", type=Path)
@@ -184,24 +244,8 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rz-", dir="/tmp")))
         contenders = start(stack, home, options.daemon)
-        check_refusals_are_429(contenders[-1])
-        rounds = [[measure(it, options, home) for it in contenders] for _ in range(options.rounds)]
-
-    print(f"nginx auth_request, {options.connections} connections, medians of {options.rounds}")
-    print(
-        f"{'backend':24}{'req/s':>8}{'of same':>9}{'of shortest':>13}{'429s':>7}"
-        f"{'p95 us':>8}{'p99 us':>8}  CPU us a request: nginx, backend"
-    )
-    for index, contender in enumerate(contenders):
-        it = Figures(*map(statistics.median, zip(*(row[index] for row in rounds), strict=True)))
-        same, shortest = (
-            statistics.median(row[index].rate / row[other].rate for row in rounds)
-            for other in (0, 1)
-        )
-        print(
-            f"{contender.name:24}{it.rate:8.0f}{same:9.0%}{shortest:13.0%}{it.refused:7.1%}"
-            f"{it.p95:8.0f}{it.p99:8.0f}  {it.front_cpu:.1f}, {it.backend_cpu:.1f}"
-        )
+        report_proxied([it for it in contenders if it.front], options, home)
+        report_direct([it for it in contenders if not it.front], options, home)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ from starlette.routing import Route
 import ratezone
 import ratezone.asgi
 import ratezone.wsgi
+import tables
 
 TARGET = 0.1
 RATE = "1000000000/hour"
@@ -179,29 +180,26 @@ def race(field: dict[str, Turn], with_headers: bool, rounds: int) -> dict[str, f
 
 
 def report(title: str, columns: list[dict[str, float]], target: float | None) -> None:
-    def row(name: str, cells: list[str]) -> None:
-        print(f"{name:<36}" + "".join(f"{cell:>16}" for cell in cells))
-
-    print()
-    row(f"{title}, us a request", ["no headers", "with headers"])
+    python = f"{platform.python_implementation()} {platform.python_version()}"
+    tables.heading(
+        f"{title} on {python}: microseconds a request", "Limiter", "No headers", "With headers"
+    )
     for name in columns[0]:
         sign = "" if name == "bare" else "+"
-        row(name, [f"{column[name]:{sign}.2f}" for column in columns])
+        tables.row(name, *(f"{column[name]:{sign}.2f}" for column in columns))
     peers = [name for name in columns[0] if name not in ("bare", "ratezone")]
     shares = [column["ratezone"] / min(column[name] for name in peers) for column in columns]
-    cells = [f"{share:.3f}" for share in shares]
-    if target is not None:
-        cells.append(f"{target}, {'met' if max(shares) <= target else 'MISSED'}")
-    row("ratezone / the fastest peer", cells)
+    tables.row("ratezone / the fastest peer", *(f"{share:.3f}" for share in shares))
     default = columns[1]["ratezone"] / min(columns[0][name] for name in peers)
-    row("the same, with headers only ours", ["", f"{default:.3f}"])
+    tables.row("the same, with headers only ours", "", f"{default:.3f}")
+    if target is not None:
+        tables.row("target", *(tables.verdict(target, is_met=it <= target) for it in shares))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=31, help="turns for each contender")
     rounds = parser.parse_args().rounds
-    print(platform.python_implementation(), platform.python_version())
     gc.disable()
     with tempfile.TemporaryDirectory(prefix="rz-", dir="/dev/shm") as directory:
         for title, field, target in (("ASGI", asgi_field, TARGET), ("WSGI", wsgi_field, None)):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import limits
+import redis
 
 import ratezone
 import ratezone.limits
@@ -20,7 +21,7 @@ import ratezone.limits
 COUNT, PERIOD = 1_000_000_000, 3600
 ITEM = limits.RateLimitItemPerSecond(COUNT, PERIOD)
 
-Loop = Callable[[Sequence[str]], object]
+Loop = Callable[[Sequence[Any]], object]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Contender:
     loop: Loop
     """Makes one call for each key, and gives something true if the last one passed."""
     most_keys: int | None = None
-    """Larger key sets are left out, where filling them would take minutes."""
+    """Larger key sets are left out."""
+    fill: Loop | None = None
+    """Stores the keys, where `loop` would take a minute over that."""
 
 
 def size_for(keys: int) -> str:
@@ -68,6 +71,33 @@ def fixed_window(uri: str) -> Loop:
     return looping("subject.hit(item, key)", limits.strategies.FixedWindowRateLimiter(storage))
 
 
+def redis_filler(socket: Path) -> Loop:
+    """Stores the counters that `limits` would."""
+
+    def fill(keys: Sequence[str]) -> None:
+        with redis.Redis(unix_socket_path=str(socket)) as store:
+            for start in range(0, len(keys), 10_000):
+                store.mset({f"LIMITS:{ITEM.key_for(it)}": 1 for it in keys[start : start + 10_000]})
+            before = store.dbsize()
+            fixed_window(f"redis+unix://{socket}")(keys[:1])
+            assert store.dbsize() == before, "limits names its counters in another way"
+
+    return fill
+
+
+def floodgate() -> Any:
+    return import_module("floodgate").FixedMapping(COUNT, timedelta(seconds=PERIOD))
+
+
+def fastest(zone: ratezone.Zone) -> list[Contender]:
+    """The calls that are timed on every input."""
+    return [
+        Contender("allow", looping("subject.allow(key)", zone)),
+        Contender("check", looping("subject.check(key)", zone)),
+        Contender("floodgate-rs", looping("subject.trigger(key)", floodgate(), "result is None")),
+    ]
+
+
 def guards(directory: Path) -> list[Contender]:
     limiter = ratezone.connect(directory, "shared")
     login = "subject.attempt(key, '192.0.2.7') and subject.success(key, '192.0.2.7')"
@@ -99,18 +129,19 @@ def guards(directory: Path) -> list[Contender]:
 def contenders(keys: int, directory: Path, redis_socket: Path) -> list[Contender]:
     shared = ratezone.connect(directory, "shared").zone("api")
     socket = ratezone.connect(directory, "socket").zone("api")
-    floodgate = import_module("floodgate").FixedMapping(COUNT, timedelta(seconds=PERIOD))
     # Its native class, which is faster than the public subclass.
     rust_py = import_module("rust_py_rate_limit._core").RateLimiter(COUNT, PERIOD)
     awaited = "await subject.check_async(key)"
     return [
-        Contender("allow", looping("subject.allow(key)", shared)),
-        Contender("floodgate-rs", looping("subject.trigger(key)", floodgate, "result is None")),
+        *fastest(shared),
         Contender("rust-py-rate-limit", looping("subject.allow(key)", rust_py)),
-        Contender("check", looping("subject.check(key)", shared)),
         # Its timer thread walks every key 100 times a second.
-        Contender("limits, memory", fixed_window("memory://"), 10_000),
-        Contender("limits, Redis", fixed_window(f"redis+unix://{redis_socket}"), 10_000),
+        Contender("limits, memory", fixed_window("memory://")),
+        Contender(
+            "limits, Redis",
+            fixed_window(f"redis+unix://{redis_socket}"),
+            fill=redis_filler(redis_socket),
+        ),
         Contender(
             "limits, ratezone", fixed_window(f"ratezone://{directory}?size={size_for(keys)}")
         ),
@@ -118,7 +149,5 @@ def contenders(keys: int, directory: Path, redis_socket: Path) -> list[Contender
         Contender("check_async", looping(awaited, shared, is_async=True)),
         Contender("check, socket", looping("subject.check(key)", socket)),
         Contender("check_async, socket", looping(awaited, socket, is_async=True)),
-        Contender("allow, int key", looping("subject.allow(42)", shared), 1),
-        Contender("allow, tuple key", looping("subject.allow(('GET', key))", shared), 10_000),
         *guards(directory),
     ]

@@ -4,7 +4,7 @@ root=$(realpath "$here/../../..")
 target=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
 venv=$target/bench-python
 PATH=$venv/bin:$PATH:$target/debian/bin
-export PATH CARGO_TARGET_DIR=$target
+export PATH CARGO_TARGET_DIR=$target PYTHONPATH=$root/tests/bench
 cd "$root"
 
 {
@@ -13,7 +13,11 @@ cd "$root"
     "${install[@]}" --requirement "$here/requirements.txt"
     cargo build --quiet --release --locked --package ratezone-daemon --bins
     rm -rf "$venv/wheels"
-    RATEZONE_PREBUILT_COMMANDS=$target/release \
-        maturin build --quiet --release --locked --out "$venv/wheels"
+    # maturin talks even when it is told to be quiet.
+    said=$(RATEZONE_PREBUILT_COMMANDS=$target/release \
+        maturin build --quiet --release --locked --out "$venv/wheels" 2>&1) || {
+        echo "$said"
+        exit 1
+    }
     "${install[@]}" --force-reinstall --no-deps "$venv"/wheels/*.whl
 } >&2

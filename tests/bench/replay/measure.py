@@ -18,6 +18,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import tables
+
 ROOT = Path(__file__).resolve().parents[3]
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target").resolve() / "release"
 
@@ -96,7 +98,8 @@ def main() -> None:
     subprocess.run(build.split(), cwd=ROOT, check=True)
 
     sizes = (options.lines, 10 * options.lines)
-    print(f"{'format':12} {'lines':>11} {'M lines/s':>10} {'of CPU time':>12} {'peak MiB':>9}")
+    columns = ["Format", "Lines", "A second", "A second of CPU time", "Peak MiB"]
+    tables.heading("Replay: millions of lines", *columns, "Time / smaller", "Memory / smaller")
     # A child's peak starts at its parent's, so the logs are written by other processes.
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2) as writers:
         config = Path(scratch, "ratezone.toml")
@@ -111,10 +114,9 @@ def main() -> None:
                 for runs in zip(*rounds, strict=True)
             )
             for lines, (wall, cpu, peak) in zip(sizes, (small, large), strict=True):
-                speeds = f"{lines / wall / 1e6:10.2f} {lines / cpu / 1e6:12.2f}"
-                print(f"{form:12} {lines:11,} {speeds} {peak:9.1f}")
-            took, held = large[0] / small[0], large[2] / small[2]
-            print(f"{'':12} 10x the lines: {took:.1f}x the time, {held:.2f}x the memory")
+                speeds = f"{lines / wall / 1e6:.2f}", f"{lines / cpu / 1e6:.2f}"
+                growth = f"{wall / small[0]:.1f}", f"{peak / small[2]:.2f}"
+                tables.row(form, str(lines), *speeds, f"{peak:.1f}", *growth)
 
 
 if __name__ == "__main__":
