@@ -72,6 +72,9 @@ def write(log: Path, form: str, lines: int, clients: int) -> None:
             path = PATHS[int(draw() * len(PATHS))].format(int(draw() * 100_000))
             second = START + line // LINES_A_SECOND + int(draw() * 60)
             file.write(FORMATS[form](second, address, path))
+    # Or the kernel would be writing it out while the replay is timed.
+    with log.open("rb") as written:
+        os.fsync(written.fileno())
 
 
 def measure(config: Path, log: Path, lines: int) -> tuple[float, float, float]:

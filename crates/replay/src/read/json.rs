@@ -19,9 +19,10 @@ pub(super) struct Json {
 }
 
 struct Known {
-    /// The dotted path, from which the name starts at `name`.
+    /// The dotted path.
     path: Vec<u8>,
-    name: usize,
+    /// The name, and its closing quote.
+    spelling: Vec<u8>,
     parent: Option<usize>,
     purpose: Use,
 }
@@ -46,10 +47,7 @@ impl Json {
     fn object(&mut self, scan: &mut Scan<'_>, parent: Option<usize>) -> Option<()> {
         scan.at += 1;
         while scan.peek()? == b'"' {
-            let start = scan.at + 1;
-            let end = closing_quote(scan.line, start)?.0;
-            let (purpose, place) = self.purpose(&scan.line[start..end], parent, scan.fields);
-            scan.at = end + 1;
+            let (purpose, place) = self.name(scan, parent)?;
             scan.take(b':')?;
             match (scan.peek()?, purpose.fills) {
                 (b'{', _) if purpose.is_parent => self.object(scan, Some(place))?,
@@ -67,26 +65,33 @@ impl Json {
         scan.take(b'}')
     }
 
-    /// What to do with the field `name` of `parent`, and its place in `known`.
+    /// Takes the name of a field of `parent`. Gives what to do with it, and its place in `known`.
     #[inline(always)]
-    fn purpose(&mut self, name: &[u8], parent: Option<usize>, fields: &Fields) -> (Use, usize) {
-        let place = self.position;
+    fn name(&mut self, scan: &mut Scan<'_>, parent: Option<usize>) -> Option<(Use, usize)> {
+        let (place, start) = (self.position, scan.at + 1);
         let purpose = match self.known.get(place) {
-            Some(known) if known.parent == parent && known.path[known.name..] == *name => {
+            Some(known)
+                if known.parent == parent && scan.line[start..].starts_with(&known.spelling) =>
+            {
+                scan.at = start + known.spelling.len();
                 known.purpose
             }
-            _ => self.learn(name, parent, fields),
+            _ => {
+                scan.at = closing_quote(scan.line, start)?.0 + 1;
+                self.learn(&scan.line[start..scan.at], parent, scan.fields)
+            }
         };
         self.position += usize::from(place < REMEMBERED || purpose.is_parent);
-        (purpose, place)
+        Some((purpose, place))
     }
 
     #[cold]
-    fn learn(&mut self, name: &[u8], parent: Option<usize>, fields: &Fields) -> Use {
+    fn learn(&mut self, spelling: &[u8], parent: Option<usize>, fields: &Fields) -> Use {
         let mut path = parent.map_or(Vec::new(), |at| [&self.known[at].path[..], b"."].concat());
-        let start = path.len();
-        path.extend_from_slice(&name[..name.len().min(REMEMBERED)]);
-        let known = Known { purpose: fields.use_of(&path), path, name: start, parent };
+        path.extend_from_slice(&spelling[..(spelling.len() - 1).min(REMEMBERED)]);
+        // No line has a line feed in it, so a name that is too long to keep is never met again.
+        let spelling = if spelling.len() > REMEMBERED { b"\n" } else { spelling }.to_vec();
+        let known = Known { purpose: fields.use_of(&path), path, spelling, parent };
         let purpose = known.purpose;
         // What was learned inside the field that had this place does not hold for this one.
         if self.known.get(self.position).is_none_or(|old| old.purpose.is_parent) {
@@ -158,8 +163,10 @@ impl Scan<'_> {
 
     #[inline(always)]
     fn skip(&mut self) -> Option<()> {
-        if !matches!(self.line[self.at], b'"' | b'{' | b'[') {
-            return self.scalar().map(drop);
+        match self.line[self.at] {
+            b'"' => return closing_quote(self.line, self.at + 1).map(|(end, _)| self.at = end + 1),
+            b'{' | b'[' => {}
+            _ => return self.scalar().map(drop),
         }
         let mut depth = 0usize;
         loop {

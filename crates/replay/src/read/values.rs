@@ -1,6 +1,7 @@
 //! The values found on one line, with their escapes undone.
 
-use memchr::{memchr, memchr2};
+use memchr::memchr;
+use wide::u8x16;
 
 use super::fields::Slot;
 
@@ -135,7 +136,7 @@ impl Values {
 pub(super) fn closing_quote(line: &[u8], start: usize) -> Option<(usize, bool)> {
     let (mut at, mut has_escapes) = (start, false);
     loop {
-        at += quote_or_backslash(line.get(at..)?)?;
+        at = quote_or_backslash(line, at)?;
         if line[at] == b'"' {
             return Some((at, has_escapes));
         }
@@ -143,19 +144,18 @@ pub(super) fn closing_quote(line: &[u8], start: usize) -> Option<(usize, bool)> 
     }
 }
 
-/// Most strings of a JSON line end within two words, before a vector search has started.
+/// The first from `at` on. Most strings end before a call to `memchr` would have started.
 #[inline(always)]
-fn quote_or_backslash(text: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 255;
-    let Some(&first) = text.first_chunk() else { return memchr2(b'"', b'\\', text) };
-    let equal = |byte: u8| {
-        let difference = u128::from_le_bytes(first) ^ (ONES * u128::from(byte));
-        difference.wrapping_sub(ONES) & !difference & ONES << 7
-    };
-    match equal(b'"') | equal(b'\\') {
-        0 => memchr2(b'"', b'\\', &text[16..]).map(|at| at + 16),
-        found => Some(found.trailing_zeros() as usize / 8),
+fn quote_or_backslash(line: &[u8], mut at: usize) -> Option<usize> {
+    while let Some(&chunk) = line.get(at..)?.first_chunk() {
+        let chunk = u8x16::from_array(chunk);
+        match (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
+        {
+            0 => at += size_of::<u8x16>(),
+            found => return Some(at + found.trailing_zeros() as usize),
+        }
     }
+    line[at..].iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|found| at + found)
 }
 
 fn hex(digits: Option<&[u8]>) -> Option<u32> {
