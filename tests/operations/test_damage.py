@@ -114,6 +114,20 @@ def test_scattered_garbage_under_load_stops_nobody(daemon, attach, algorithm):
     assert [worker.check("api", "fresh")["remaining"] for worker in workers] == [39, 38]
 
 
+def test_a_reload_repairs_a_small_zone_and_leaves_a_large_one_to_the_next_round(daemon):
+    config = 'snapshot_interval = "1day"' + CONFIG.replace("64k", "65MiB")
+    server = daemon(config)
+    for pattern in (API, "ratezone.other.*.zone"):
+        with next(server.directory.glob(pattern)).open("r+b", buffering=0) as file:
+            file.seek(128)
+            file.write(FILLS["random"](4096))
+    reload(server, config)
+    wait_for_log(server, 'zone "other" is damaged')
+    assert 'zone "api"' not in server.errors()
+    reload(server, config.replace("1day", "100ms"))
+    wait_for_log(server, 'zone "api" is damaged')
+
+
 def test_garbled_totals_are_reported_and_start_again(daemon):
     server = daemon(OFTEN + CONFIG)
     (control,) = server.directory.glob(CONTROL)

@@ -5,6 +5,8 @@
 //! before it moves, or misses it, meets the seal, and follows. So no charge is lost, and a key is
 //! never in both tables.
 
+use std::cell::Cell;
+
 use ratezone_core::algorithm::Write;
 use ratezone_core::{Counter, Result, Tenure};
 
@@ -14,6 +16,9 @@ use crate::lock::Word;
 use crate::table::{Entry, Lookup, Place, Table, Target, load};
 use crate::transaction::Setback;
 use crate::{Worker, Zone, crash};
+
+/// How many slots ahead of a pass the entries have their new place on its way from memory.
+const LOOKAHEAD: usize = 16;
 
 type Attempt<'a> = std::result::Result<(), Setback<'a>>;
 
@@ -106,7 +111,12 @@ impl Worker {
         for set in 0..previous.sets.len() {
             self.insist(|_, _| seal(previous, set))?;
         }
+        let (table, fetched) = (&zone.table, Cell::new(0));
         self.sweep(previous, |worker, entry, lane| {
+            let end = previous.slots.len().min(entry.index + LOOKAHEAD);
+            for slot in &previous.slots[fetched.replace(end).max(entry.index)..end] {
+                table.prefetch_room(&table.place(load(&slot.identity)));
+            }
             worker.move_entry(zone, previous, entry, lane).map(|()| 1)
         })
         .map(drop)

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use ratezone_core::config::{Config, ZoneConfig};
 use ratezone_core::key::Secret;
-use ratezone_core::units::format_size;
+use ratezone_core::units::{MIB, format_size};
 use ratezone_core::{Error, ErrorKind, Result};
 
 use crate::catalog::{Catalog, Listing, Origin, TableFile};
@@ -23,10 +23,13 @@ use crate::directory::Access;
 use crate::revision::{Condition, Revision};
 use crate::snapshot::Archive;
 use crate::store::{Home, open_control};
-use crate::{Store, Worker, clock, crash, directory, memory, soundness};
+use crate::{Geometry, Store, Worker, clock, crash, directory, memory, soundness};
 
 /// How long to wait for another publisher, which may be resizing a large zone, or may be stopped.
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A table up to this size is looked through in milliseconds.
+const QUICK_TO_EXAMINE: u64 = 64 * MIB;
 
 /// Who publishes.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +52,8 @@ pub struct Stewardship<'a> {
     /// Whether to refuse a size that cannot hold the keys being refused. A daemon that is starting
     /// has no old configuration to keep.
     pub refuses_losses: bool,
+    /// Whether a large table that does not shrink goes unread, with any damage left for later.
+    pub is_urgent: bool,
 }
 
 /// Creates or updates the zones of `config` in `directory`, and gives notes for the log.
@@ -194,9 +199,9 @@ impl Publication<'_> {
         revision.apply(config, self.origin, |zone: &Listing| {
             zone.previous.map(|table| home.open_table(zone.name(), table, seed)).transpose()?;
             let table = home.open_table(zone.name(), zone.table, seed)?;
-            Ok(match self.origin {
-                Origin::Daemon => soundness::examine(&table, &zone.definition.settings.shape, now),
-                Origin::Embedded => Condition::default(),
+            Ok(match self.examines(zone, config) {
+                true => soundness::examine(&table, &zone.definition.settings.shape, now),
+                false => Condition::default(),
             })
         })?;
         let is_new = |table: TableFile| {
@@ -221,6 +226,16 @@ impl Publication<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// One that shrinks is always read, for the keys that it must keep.
+    fn examines(&self, zone: &Listing, config: &Config) -> bool {
+        let old = zone.table.geometry;
+        let wanted = config.zones.iter().find(|it| it.settings.name == zone.name());
+        let new = wanted.and_then(|it| Geometry::of(&it.settings).ok());
+        let shrinks = new.is_some_and(|new| new.max_keys() < old.max_keys());
+        self.origin == Origin::Daemon
+            && (shrinks || !self.options.is_urgent || old.size() <= QUICK_TO_EXAMINE)
     }
 
     /// Starts steady time at the wall clock's, once a boot, unless the clock is a manual one.

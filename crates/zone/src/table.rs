@@ -242,6 +242,13 @@ impl Table {
         memory::prefetch(&self.slots, self.home(place) & !3, 4);
     }
 
+    /// Starts loading what an insertion of the key reads.
+    #[inline(always)]
+    pub(crate) fn prefetch_room(&self, place: &Place) {
+        self.prefetch(place);
+        memory::prefetch(&self.sets, self.second_set(place), 1);
+    }
+
     /// Starts loading what [`Table::hit`] reads first.
     #[inline(always)]
     pub(crate) fn prefetch_home(&self, place: &Place) {

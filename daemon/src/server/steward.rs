@@ -212,7 +212,8 @@ impl Steward {
         let now = NotifyState::monotonic_usec_now();
         log::notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
         let reloaded = load_config(&self.arguments).and_then(|config| {
-            let options = Stewardship { refuses_losses: true, ..self.rebuilding() };
+            let options =
+                Stewardship { refuses_losses: true, is_urgent: true, ..self.rebuilding() };
             let opened = self.endpoint.open(&config)?;
             self.problems.record(Duty::Restore, Ok(()))?;
             let mut notes = self.publish(&config, options)?;

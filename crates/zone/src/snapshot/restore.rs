@@ -1,5 +1,6 @@
 //! Reading a snapshot into tables that nobody else has yet.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,9 @@ use crate::catalog::Listing;
 use crate::evict::{Claim, Mark, Search};
 use crate::journal::{Change, Tenant};
 use crate::table::{Lookup, Table};
+
+/// How many entries have their place in a table on its way from memory at once.
+const LOOKAHEAD: usize = 16;
 
 /// A snapshot that has been read through once and found whole.
 pub(crate) struct Snapshot {
@@ -90,6 +94,10 @@ impl Snapshot {
             return Ok(());
         }
         let (mut restored, mut dropped) = (0u64, 0u64);
+        let mut store = |(table, shape, saved): (&Table, &Shape, Saved)| {
+            *(if insert(table, shape, &saved, now) { &mut restored } else { &mut dropped }) += 1;
+        };
+        let mut coming = VecDeque::with_capacity(LOOKAHEAD);
         let read = read_entries(&self.file, |index, mut saved| {
             let Some(Some((zone, table))) = targets.get(index) else { return };
             let shape = &zone.definition.settings.shape;
@@ -99,10 +107,14 @@ impl Snapshot {
                 && !shape.has_recovered(saved.identity, saved.head, now)
                 && !is_doubtful(shape, saved.identity)
             {
-                *(if insert(table, shape, &saved, now) { &mut restored } else { &mut dropped }) +=
-                    1;
+                table.prefetch_room(&table.place(saved.identity));
+                coming.push_back((table, shape, saved));
+            }
+            if coming.len() == LOOKAHEAD {
+                coming.pop_front().map(&mut store);
             }
         });
+        coming.into_iter().for_each(store);
         read.map_err(|error| {
             Error::io(format_args!("cannot read the snapshot {}", self.path.display()), error)
         })?;
