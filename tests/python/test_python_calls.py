@@ -1,5 +1,6 @@
 """Keys, decisions and the calls, as a Python programmer writes them."""
 
+import contextlib
 import enum
 import json
 import os
@@ -88,6 +89,21 @@ def test_a_decision_is_true_when_allowed_and_has_plain_fields(sandbox):
     assert api.check("ann", 11).retry_after is None
     with pytest.raises(AttributeError):
         refused.allowed = True
+
+
+def test_a_decision_that_is_kept_never_changes(sandbox):
+    class Other(ratezone.Decision):
+        __slots__ = ()
+
+    api, kept = sandbox.zone("api"), []
+    for turn in range(8):
+        decision = api.check("ann")
+        if turn % 3 == 0:
+            kept.append(decision)
+        with contextlib.suppress(TypeError):
+            api.check(f"bob{turn}").__class__ = Other
+        assert type(api.check(f"cat{turn}")) is ratezone.Decision
+    assert [decision.remaining for decision in kept] == [9, 6, 3]
 
 
 def test_a_decision_and_the_exception_that_carries_it_can_be_pickled(sandbox):

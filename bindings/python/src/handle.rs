@@ -17,7 +17,7 @@ impl<T> Handle<T> {
         Self(RefCell::new(Some(value)))
     }
 
-    pub(crate) fn closed() -> Self {
+    pub(crate) const fn closed() -> Self {
         Self(RefCell::new(None))
     }
 

@@ -59,6 +59,24 @@ pub(crate) fn items<'a, 'py>(
     })
 }
 
+/// The UTF-8 form of `value`, if it is just a `str` and has one.
+#[inline(always)]
+pub(crate) fn plain_text<'a>(value: Borrowed<'a, '_, PyAny>) -> Option<&'a [u8]> {
+    if !value.is_exact_instance_of::<PyString>() {
+        return None;
+    }
+    let mut length = 0;
+    // SAFETY: `value` is a str, which keeps its UTF-8 form unchanged for as long as it lives.
+    unsafe {
+        let text = pyo3::ffi::PyUnicode_AsUTF8AndSize(value.as_ptr(), &mut length);
+        if text.is_null() {
+            pyo3::ffi::PyErr_Clear();
+            return None;
+        }
+        Some(std::slice::from_raw_parts(text.cast(), length as usize))
+    }
+}
+
 /// The key made of `parts`.
 pub(crate) fn join<'a>(parts: &'a [Key<'a>]) -> Key<'a> {
     match parts {

@@ -19,6 +19,7 @@ mod limiter;
 mod login;
 mod orders;
 mod origin;
+mod recycling;
 mod sandbox;
 mod shortcut;
 mod time;

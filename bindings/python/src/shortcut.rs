@@ -1,35 +1,40 @@
-//! The short path of `allow` and `check`.
+//! The short path of `allow` and `check`, and of their forms for asyncio.
 //!
 //! PyO3's entry into a method with keyword arguments costs more than the decision does. So these
-//! two methods get an entry of their own, which takes only a plain key and perhaps a cost, decided
+//! methods get an entry of their own, which takes only a plain key and perhaps a cost, decided
 //! at once. Every other call, and every error, goes on untouched to the method that PyO3 made.
 
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
+use arrayvec::ArrayVec;
 use pyo3::exceptions::PyImportError;
 use pyo3::ffi::{self, Py_ssize_t, PyCFunctionFastWithKeywords as Entry, PyObject};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple};
-use ratezone::{Call, Key, Op};
+use pyo3::types::{PyBool, PyBytes, PyInt, PyTuple};
+use ratezone::{Call, Decision, Key, Op};
 
-use crate::decision::Decision;
-use crate::key::{items, join};
+use crate::key::{items, join, plain_text};
+use crate::recycling;
 use crate::zone::Zone;
 
-const NAMES: [&str; 2] = ["allow", "check"];
+const NAMES: [&str; 4] = ["allow", "check", "_try_allow", "_try_check"];
 const ALLOW: usize = 0;
 const CHECK: usize = 1;
+const TRY_ALLOW: usize = 2;
+const TRY_CHECK: usize = 3;
 const FLAGS: std::ffi::c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
 
 /// PyO3's entries, each set before its replacement can be called.
-static GENERAL: [OnceLock<Entry>; 2] = [const { OnceLock::new() }; 2];
+static GENERAL: [OnceLock<Entry>; NAMES.len()] = [const { OnceLock::new() }; _];
 
 pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
     replace::<ALLOW>(py)?;
-    replace::<CHECK>(py)
+    replace::<CHECK>(py)?;
+    replace::<TRY_ALLOW>(py)?;
+    replace::<TRY_CHECK>(py)
 }
 
 fn replace<const METHOD: usize>(py: Python<'_>) -> PyResult<()> {
@@ -77,12 +82,12 @@ unsafe extern "C" fn enter<const METHOD: usize>(
     let short = unsafe {
         let py = Python::assume_attached();
         let zone = Borrowed::from_ptr(py, zone).cast_unchecked();
-        key_and_cost(py, arguments, count, keywords).map(|(key, cost)| (zone, key, cost))
+        key_and_cost::<METHOD>(py, arguments, count, keywords).map(|(key, cost)| (zone, key, cost))
     };
     if let Some((zone, key, cost)) = short
-        && let Ok(Some(result)) = catch_unwind(AssertUnwindSafe(|| match plain_text(key) {
-            Some(text) => decide::<METHOD>(zone, text, cost),
-            None => decide_other::<METHOD>(zone, key, cost),
+        && let Ok(Some(result)) = catch_unwind(AssertUnwindSafe(|| match METHOD {
+            ALLOW | TRY_ALLOW => allow(zone, key, cost),
+            _ => check(zone, key, cost),
         }))
     {
         return result;
@@ -91,13 +96,13 @@ unsafe extern "C" fn enter<const METHOD: usize>(
     unsafe { GENERAL[METHOD].get().unwrap_unchecked()(zone, arguments, count, keywords) }
 }
 
-/// Reads `(key)`, `(key, cost)` and `(key, cost=cost)`.
+/// Reads `(key)`, `(key, cost)` and `(key, cost=cost)`; and for asyncio `(key, cost, None, ...)`.
 ///
 /// # Safety
 /// The arguments are those of a fast call that lasts for `'a`: `count` values, and then one for
 /// each name in the tuple `keywords`, if that is not null.
 #[inline(always)]
-unsafe fn key_and_cost<'a>(
+unsafe fn key_and_cost<'a, const METHOD: usize>(
     py: Python<'a>,
     arguments: *const *mut PyObject,
     count: Py_ssize_t,
@@ -110,7 +115,9 @@ unsafe fn key_and_cost<'a>(
             ffi::PyTuple_Size(keywords) == 1
                 && ffi::PyTuple_GetItem(keywords, 0) == intern!(py, "cost").as_ptr()
         };
+        let has_only_cost = || (2..count as usize).all(|index| argument(index).is_none());
         let cost = match (count, keywords.is_null()) {
+            (2.., true) if METHOD >= TRY_ALLOW && has_only_cost() => plain_count(argument(1))?,
             (1, true) => 1,
             (2, true) => plain_count(argument(1))?,
             (1, false) if is_cost() => plain_count(argument(1))?,
@@ -135,50 +142,40 @@ fn plain_int(value: Borrowed<'_, '_, PyAny>) -> Option<i64> {
     (overflow == 0).then_some(number)
 }
 
-/// As [`decide`], for an int, bytes or a short tuple. It is apart so that a `str` pays nothing.
-#[inline(never)]
-fn decide_other<const METHOD: usize>(
+/// The method's result, or `None` with nothing done.
+#[inline(always)]
+fn allow(
     zone: Borrowed<'_, '_, Zone>,
     key: Borrowed<'_, '_, PyAny>,
     cost: u64,
 ) -> Option<*mut PyObject> {
-    let mut room = [Key::Signed(0); 4];
-    let key = match key.is_exact_instance_of::<PyTuple>() {
-        true => {
-            let tuple = key.cast::<PyTuple>().ok()?;
-            let parts = room.get_mut(..tuple.len())?;
-            for (part, item) in parts.iter_mut().zip(items(tuple)) {
-                *part = plain_text(item).or_else(|| plain_int_or_bytes(item))?;
-            }
-            join(parts)
-        }
-        false => plain_int_or_bytes(key)?,
-    };
-    decide::<METHOD>(zone, key, cost)
+    let (py, text) = (zone.py(), plain_text(key).map(Key::Text).filter(|_| cost == 1));
+    let allowed = zone.get().zone.if_open(py, |zone| match text {
+        Some(text) => zone.try_allow(text, &Call::new()).ok()?,
+        None => allow_other(zone, key, cost),
+    })??;
+    Some(PyBool::new(py, allowed).to_owned().into_ptr())
 }
 
-#[inline(always)]
-fn plain_int_or_bytes<'a>(key: Borrowed<'a, '_, PyAny>) -> Option<Key<'a>> {
-    match key.is_exact_instance_of::<PyBytes>() {
-        true => key.extract().ok().map(Key::Text),
-        false => plain_int(key).map(Key::Signed),
-    }
+/// It is apart so that a `str` pays nothing.
+#[inline(never)]
+fn allow_other(zone: &ratezone::Zone, key: Borrowed<'_, '_, PyAny>, cost: u64) -> Option<bool> {
+    with_plain_key(key, |key| zone.try_allow(key, &Call::from(cost)).ok()?)
 }
 
-/// The method's result, or `None` with nothing done.
+/// As [`allow`].
 #[inline(always)]
-fn decide<const METHOD: usize>(
+fn check(
     zone: Borrowed<'_, '_, Zone>,
-    key: Key<'_>,
+    key: Borrowed<'_, '_, PyAny>,
     cost: u64,
 ) -> Option<*mut PyObject> {
-    let (py, zone, call) = (zone.py(), &zone.get().zone, Call::from(cost));
-    if METHOD == ALLOW {
-        let allowed = zone.if_open(py, |zone| zone.try_allow(key, &call).ok()?)??;
-        return Some(PyBool::new(py, allowed).to_owned().into_ptr());
-    }
-    let decision = zone.if_open(py, |zone| zone.try_call(Op::Check, key, &call).ok()?)??;
-    Some(Bound::new(py, Decision(decision)).map_or_else(
+    let (py, text) = (zone.py(), plain_text(key).map(Key::Text).filter(|_| cost == 1));
+    let decision = zone.get().zone.if_open(py, |zone| match text {
+        Some(text) => zone.try_call(Op::Check, text, &Call::new()).ok()?,
+        None => check_other(zone, key, cost),
+    })??;
+    Some(recycling::object_of(py, decision).map_or_else(
         |error| {
             error.restore(py);
             std::ptr::null_mut()
@@ -187,19 +184,34 @@ fn decide<const METHOD: usize>(
     ))
 }
 
+#[inline(never)]
+fn check_other(zone: &ratezone::Zone, key: Borrowed<'_, '_, PyAny>, cost: u64) -> Option<Decision> {
+    with_plain_key(key, |key| zone.try_call(Op::Check, key, &Call::from(cost)).ok()?)
+}
+
+/// Runs `action` on a str, an int, bytes or a short tuple of those.
 #[inline(always)]
-fn plain_text<'a>(key: Borrowed<'a, '_, PyAny>) -> Option<Key<'a>> {
-    if !key.is_exact_instance_of::<PyString>() {
-        return None;
-    }
-    let mut length = 0;
-    // SAFETY: `key` is a str, which keeps its UTF-8 form unchanged for as long as it lives.
-    unsafe {
-        let text = ffi::PyUnicode_AsUTF8AndSize(key.as_ptr(), &mut length);
-        if text.is_null() {
-            ffi::PyErr_Clear();
-            return None;
+fn with_plain_key<T>(
+    key: Borrowed<'_, '_, PyAny>,
+    action: impl FnOnce(Key<'_>) -> Option<T>,
+) -> Option<T> {
+    let mut parts = ArrayVec::<_, 4>::new();
+    action(match key.is_exact_instance_of::<PyTuple>() {
+        true => {
+            // SAFETY: it has just been found to be one.
+            for item in items(unsafe { key.cast_unchecked() }) {
+                parts.try_push(plain_part(item)?).ok()?;
+            }
+            join(&parts)
         }
-        Some(Key::Text(std::slice::from_raw_parts(text.cast(), length as usize)))
+        false => plain_part(key)?,
+    })
+}
+
+#[inline(always)]
+fn plain_part<'a>(part: Borrowed<'a, '_, PyAny>) -> Option<Key<'a>> {
+    match part.is_exact_instance_of::<PyBytes>() {
+        true => part.extract().ok().map(Key::Text),
+        false => plain_text(part).map(Key::Text).or_else(|| plain_int(part).map(Key::Signed)),
     }
 }

@@ -321,6 +321,35 @@ impl Zone {
         self.hold(op.parse().map_err(raise)?, key, arguments, Blocking::Never)
     }
 
+    /// `allow`, or None, with nothing done, where it would block.
+    #[pyo3(signature = (key, cost, tier, rate, capacity, color, /))]
+    fn _try_allow(
+        &self,
+        key: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = read_cost)] cost: u64,
+        tier: Given<'_, '_>,
+        rate: Given<'_, '_>,
+        capacity: Given<'_, '_>,
+        color: Given<'_, '_>,
+    ) -> PyResult<Option<bool>> {
+        Ok(self._try_check(key, cost, tier, rate, capacity, None, color)?.map(|it| it.0.allowed))
+    }
+
+    /// As `_try_allow`, for `check`.
+    #[pyo3(signature = (key, cost, tier, rate, capacity, max_delay, color, /))]
+    fn _try_check(
+        &self,
+        key: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = read_cost)] cost: u64,
+        tier: Given<'_, '_>,
+        rate: Given<'_, '_>,
+        capacity: Given<'_, '_>,
+        max_delay: Given<'_, '_>,
+        color: Given<'_, '_>,
+    ) -> PyResult<Option<Decision>> {
+        self._try(Op::Check.as_str(), key, cost, tier, rate, capacity, max_delay, color)
+    }
+
     /// The call named `op`, or None, with nothing done, where it would block.
     #[pyo3(signature = (op, key, cost, tier=None, rate=None, capacity=None, max_delay=None, color=None, /))]
     fn _try(

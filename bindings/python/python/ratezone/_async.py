@@ -32,9 +32,9 @@ async def allow_async(
     color: Color | None = None,
 ) -> bool:
     """`allow`, without blocking the event loop."""
-    decision = self._try("check", key, cost, tier, rate, capacity, None, color)
-    if decision is not None:
-        return decision.allowed
+    allowed = self._try_allow(key, cost, tier, rate, capacity, color)
+    if allowed is not None:
+        return allowed
     return await in_thread(
         self.allow, key, cost, tier=tier, rate=rate, capacity=capacity, color=color
     )
@@ -52,7 +52,7 @@ async def check_async(
     color: Color | None = None,
 ) -> Decision:
     """`check`, without blocking the event loop."""
-    decision = self._try("check", key, cost, tier, rate, capacity, max_delay, color)
+    decision = self._try_check(key, cost, tier, rate, capacity, max_delay, color)
     if decision is not None:
         return decision
     return await in_thread(

@@ -349,6 +349,27 @@ class Zone:
         max_delay: Seconds | None,
         /,
     ) -> Hold | None: ...
+    def _try_allow(
+        self,
+        key: Key,
+        cost: int,
+        tier: str | None,
+        rate: str | None,
+        capacity: int | None,
+        color: Color | None,
+        /,
+    ) -> bool | None: ...
+    def _try_check(
+        self,
+        key: Key,
+        cost: int,
+        tier: str | None,
+        rate: str | None,
+        capacity: int | None,
+        max_delay: Seconds | None,
+        color: Color | None,
+        /,
+    ) -> Decision | None: ...
     def _try(
         self,
         op: str,

@@ -56,11 +56,14 @@ class RateLimitMiddleware:
         verdict = None if self._has_callbacks else self._gate.check(scope, False)
         if verdict is None:
             verdict = await self._check(scope)
-        elif not verdict._is_plain:
+            is_plain = verdict._is_plain
+        elif not (is_plain := verdict._is_plain):
             _http.warn(verdict._warning)
         scope[VERDICT] = verdict
-        if verdict._is_plain:
-            return await self.app(scope, receive, _adding_headers(send, verdict))
+        if is_plain:
+            if verdict._has_headers:
+                send = _adding_headers(send, verdict)
+            return await self.app(scope, receive, send)
         if not verdict:
             return await self._refuse(scope, receive, send, verdict)
         try:

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
+use pyo3::{ffi, intern};
 use ratezone::http::{Header, Peer, Request, Rules};
 use smallvec::SmallVec;
 
@@ -19,7 +19,8 @@ pub(super) fn with_request<T>(
     action: impl FnOnce(Request<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
     let py = scope.py();
-    let lines = wanted_headers(scope, rules)?;
+    let mut lines = Lines::new();
+    gather_headers(scope, rules, &mut lines)?;
     let mut headers: SmallVec<[Header<'_>; 8]> =
         lines.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let peer = true_peer(scope, &mut headers)?;
@@ -51,27 +52,49 @@ fn whole_path<'a>(root: &[u8], path: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
     }
 }
 
-type Line<'py> = (Bound<'py, PyBytes>, Bound<'py, PyBytes>);
+type Lines<'py> = SmallVec<[(Bound<'py, PyBytes>, Bound<'py, PyBytes>); 8]>;
 
-fn wanted_headers<'py>(
+/// Adds the header lines that `rules` read.
+fn gather_headers<'py>(
     scope: &Bound<'py, PyDict>,
     rules: &Rules,
-) -> PyResult<SmallVec<[Line<'py>; 8]>> {
-    let mut lines = SmallVec::new();
-    let Some(headers) = scope.get_item(intern!(scope.py(), "headers"))? else { return Ok(lines) };
-    let mut read = |line: Bound<'py, PyAny>| {
-        let line = as_tuple(line)?;
-        let name = line.get_borrowed_item(0)?.cast::<PyBytes>()?;
-        if rules.wants_header(name.as_bytes()) {
-            lines.push((name.to_owned(), line.get_item(1)?.cast_into()?));
+    lines: &mut Lines<'py>,
+) -> PyResult<()> {
+    let py = scope.py();
+    let Some(headers) = scope.get_item(intern!(py, "headers"))? else { return Ok(()) };
+    let headers = headers.cast_into().or_else(|other| bytecode::list(&other.into_inner()))?;
+    for index in 0..headers.len() {
+        if is_unwanted(&headers, index, rules) {
+            continue;
         }
-        PyResult::Ok(())
-    };
-    match headers.cast::<PyList>() {
-        Ok(list) => list.iter().try_for_each(&mut read)?,
-        Err(_) => bytecode::tuple(&headers)?.iter().try_for_each(&mut read)?,
+        let line = as_tuple(headers.get_item(index)?)?;
+        let name = line.get_item(0)?.cast_into::<PyBytes>()?;
+        if rules.wants_header(name.as_bytes()) {
+            lines.push((name, line.get_item(1)?.cast_into()?));
+        }
     }
-    Ok(lines)
+    Ok(())
+}
+
+/// Whether the line at `index` is the usual tuple of bytes, and not one that `rules` read. Most
+/// are, and this takes no reference, each of which is a call in the stable ABI.
+#[inline(always)]
+fn is_unwanted(headers: &Bound<'_, PyList>, index: usize, rules: &Rules) -> bool {
+    let (mut name, mut length) = (std::ptr::null_mut(), 0);
+    // SAFETY: each function checks its argument, and raises if it is wrong. No Python code runs
+    // meanwhile, so the list keeps its line and the line its name.
+    unsafe {
+        let line = ffi::PyList_GetItem(headers.as_ptr(), index as ffi::Py_ssize_t);
+        if !line.is_null() && ffi::PyTuple_CheckExact(line) == 0 {
+            return false;
+        }
+        let first = if line.is_null() { line } else { ffi::PyTuple_GetItem(line, 0) };
+        if first.is_null() || ffi::PyBytes_AsStringAndSize(first, &mut name, &mut length) != 0 {
+            ffi::PyErr_Clear();
+            return false;
+        }
+        !rules.wants_header(std::slice::from_raw_parts(name.cast(), length as usize))
+    }
 }
 
 /// ASGI allows any iterable for a pair.

@@ -96,14 +96,14 @@ impl Gate {
 
     /// Decides a request. It gives None, with nothing done, where that would block and may not.
     #[pyo3(signature = (request, may_block, user=None, tier=None, route=None, /))]
-    fn check(
+    fn check<'py>(
         &self,
-        request: &Bound<'_, PyDict>,
+        request: &Bound<'py, PyDict>,
         may_block: bool,
         user: Given<'_, '_>,
         tier: Given<'_, '_>,
         route: Given<'_, '_>,
-    ) -> PyResult<Option<Verdict>> {
+    ) -> PyResult<Option<Bound<'py, Verdict>>> {
         let py = request.py();
         let user = user.map(user_id).transpose()?;
         let tier = tier.map(|tier| text("a tier", tier)).transpose()?;
@@ -113,7 +113,7 @@ impl Gate {
             let verdict = rules.try_check(&request);
             let verdict =
                 verdict.or_else(|| may_block.then(|| py.detach(|| rules.check(&request))));
-            Ok(verdict.map(Verdict::new))
+            verdict.map(|verdict| Bound::new(py, Verdict::new(verdict))).transpose()
         })
     }
 

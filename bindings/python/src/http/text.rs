@@ -5,9 +5,20 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
+use crate::key::plain_text;
+
 /// A `str` as UTF-8, or `bytes`. Anything else is empty.
+#[inline(always)]
 pub(super) fn utf8<'a>(value: Option<&'a Bound<'_, PyAny>>) -> Cow<'a, [u8]> {
     let Some(value) = value else { return Cow::default() };
+    match value.cast_exact::<PyBytes>() {
+        Ok(bytes) => bytes.as_bytes().into(),
+        Err(_) => plain_text(value.as_borrowed()).map_or_else(|| any_utf8(value), Cow::Borrowed),
+    }
+}
+
+#[cold]
+fn any_utf8<'a>(value: &'a Bound<'_, PyAny>) -> Cow<'a, [u8]> {
     match value.cast::<PyString>().map(PyStringMethods::to_string_lossy) {
         Ok(Cow::Borrowed(text)) => text.as_bytes().into(),
         Ok(Cow::Owned(text)) => text.into_bytes().into(),

@@ -39,6 +39,7 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
+    #[inline(always)]
     pub(super) fn new(mut verdict: ratezone::http::Verdict) -> Self {
         let (warning, holds_slots) = (verdict.take_warning(), verdict.holds_slots());
         let passes_at_once = verdict.allowed() && verdict.delay().is_zero();
