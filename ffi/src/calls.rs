@@ -45,42 +45,41 @@ pub(crate) unsafe fn with_arguments<const TYPE: u32, T>(
     }
 }
 
+/// The short path of `ratezone_allow` for one type of key. Each has a function of its own, and
+/// leaves all else to one call at its end, so that the engine has the registers to itself.
 /// Safety: as for `with_arguments`.
-#[inline(always)]
-unsafe fn allow<const TYPE: u32>(
+#[inline(never)]
+unsafe extern "C" fn allow_plainly<const TYPE: u32>(
     zone: *const ratezone_zone,
     key: ratezone_key,
-    cost: u64,
-    options: *const ratezone_options,
     status: *mut ratezone_status,
 ) -> bool {
+    const UNDECIDED: u32 = 2;
     // SAFETY: the caller's promise.
     unsafe {
-        let allowed = barrier(
+        let at_once = barrier(
             #[inline(always)]
             || {
                 with_arguments::<TYPE, _>(
                     zone,
                     key,
-                    cost,
-                    options,
+                    1,
+                    null(),
                     #[inline(always)]
                     // As wide as a failure, so that the result is two registers and not packed bits.
-                    |open, key, call| {
-                        let at_once =
-                            if TYPE == ANY { None } else { open.zone.allow_inlined::<TYPE>(key) };
-                        Ok(u32::from(match at_once {
-                            Some(allowed) => allowed,
-                            None => open.zone.allow_with(key, call)?,
-                        }))
+                    |open, key, _| {
+                        Ok(open.zone.allow_inlined::<TYPE>(key).map_or(UNDECIDED, u32::from))
                     },
                 )
             },
         );
-        if !status.is_null() {
-            status.write(status_of(allowed));
+        match at_once {
+            Ok(UNDECIDED) => ratezone_allow_with(zone, key, 1, null(), status),
+            _ => {
+                write_if_wanted(status, status_of(at_once));
+                matches!(at_once, Ok(1))
+            }
         }
-        allowed.is_ok_and(|allowed| allowed != 0)
     }
 }
 
@@ -137,9 +136,9 @@ pub unsafe extern "C" fn ratezone_allow(
     // SAFETY: the header's rules for pointers.
     unsafe {
         if key.key_type == BYTES {
-            allow::<BYTES>(zone, key, 1, null(), status)
+            allow_plainly::<BYTES>(zone, key, status)
         } else if let Some(key) = key.as_ipv4() {
-            allow::<IPV4>(zone, key, 1, null(), status)
+            allow_plainly::<IPV4>(zone, key, status)
         } else {
             ratezone_allow_with(zone, key, 1, null(), status)
         }
@@ -158,7 +157,15 @@ pub unsafe extern "C" fn ratezone_allow_with(
     status: *mut ratezone_status,
 ) -> bool {
     // SAFETY: the header's rules for pointers.
-    unsafe { allow::<ANY>(zone, key, cost, options, status) }
+    unsafe {
+        let allowed = barrier(|| {
+            with_arguments::<ANY, _>(zone, key, cost, options, |open, key, call| {
+                Ok(open.zone.allow_with(key, call)?)
+            })
+        });
+        write_if_wanted(status, status_of(allowed));
+        allowed.unwrap_or(false)
+    }
 }
 
 /// Charges `key` the `cost` if it fits.

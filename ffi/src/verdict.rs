@@ -1,12 +1,11 @@
 //! An HTTP request between its check and the end of its response.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
 
-use arrayvec::ArrayVec;
 use ratezone::Error;
 use ratezone::http::{HeaderName, Refusal, Verdict};
-use smallvec::SmallVec;
 
 use crate::error::{Result, guarded, ratezone_status};
 use crate::handles::{Handles, Held, Kind, MANY};
@@ -44,11 +43,8 @@ pub(crate) struct OpenVerdict {
     /// The `Accept` header of a request that was refused.
     accept: Vec<u8>,
     /// What the last response points into.
-    texts: Texts,
+    texts: Vec<u8>,
 }
-
-/// The usual `RateLimit` fields fit with no allocation of their own.
-type Texts = SmallVec<[u8; 128]>;
 
 impl Held for Box<Mutex<OpenVerdict>> {
     type Opaque = ratezone_verdict;
@@ -63,51 +59,84 @@ impl OpenVerdict {
     #[inline]
     pub(crate) fn new(verdict: Verdict, accept: &[u8]) -> Box<Mutex<Self>> {
         let accept = if verdict.allowed() { Vec::new() } else { accept.to_vec() };
-        Box::new(Mutex::new(Self { verdict, accept, texts: Texts::new() }))
+        Box::new(Mutex::new(Self { verdict, accept, texts: Vec::new() }))
     }
 }
 
-/// Lays out the texts of a response, each with its NUL: headers' names and values in turn, and
-/// last the phrase and the body.
+/// Writes a response where the caller wants it, with its texts end to end in a verdict.
 struct Writer<'a> {
-    texts: &'a mut Texts,
-    lengths: ArrayVec<usize, { 2 * RATEZONE_MAX_HEADERS + 2 }>,
+    texts: &'a mut Vec<u8>,
+    response: &'a mut ratezone_response,
 }
+
+/// The names in C's form, each at the index `name as usize`.
+static NAMES: [[u8; 24]; HeaderName::ALL.len()] = {
+    let (mut names, mut index) = ([[0; 24]; HeaderName::ALL.len()], 0);
+    while index < names.len() {
+        let name = HeaderName::ALL[index].as_str().as_bytes();
+        assert!(name.len() < names[index].len());
+        names[index].split_at_mut(name.len()).0.copy_from_slice(name);
+        index += 1;
+    }
+    names
+};
 
 impl<'a> Writer<'a> {
-    fn new(texts: &'a mut Texts) -> Self {
+    /// The usual `RateLimit` fields fit.
+    const USUAL_BYTES: usize = 128;
+
+    #[inline(always)]
+    fn new(
+        texts: &'a mut Vec<u8>,
+        out: &'a mut MaybeUninit<ratezone_response>,
+        status: u16,
+    ) -> Self {
+        const EMPTY: &CStr = c"";
         texts.clear();
-        Self { texts, lengths: ArrayVec::new() }
-    }
-
-    #[inline]
-    fn pair(&mut self, first: &str, second: &str) {
-        for text in [first, second] {
-            self.texts.extend_from_slice(text.as_bytes());
-            self.texts.push(0);
-            self.lengths.push(text.len());
-        }
-    }
-
-    /// Pointers are taken only now, when the texts can no longer move.
-    #[inline]
-    fn finish(mut self, status: u16, phrase: &str, body: &str) -> ratezone_response {
-        let header_count = self.lengths.len() / 2;
-        self.pair(phrase, body);
-        let (mut lengths, mut start) = (self.lengths.iter(), self.texts.as_ptr().cast::<c_char>());
-        let mut next = || {
-            let text =
-                ratezone_text { bytes: start, length: *lengths.next().expect("it was laid") };
-            start = start.wrapping_add(text.length + 1);
-            text
+        texts.reserve(Self::USUAL_BYTES);
+        // SAFETY: it is made of integers and pointers, so all zeros is a value.
+        let response = unsafe {
+            out.as_mut_ptr().write_bytes(0, 1);
+            out.assume_init_mut()
         };
-        const ABSENT: ratezone_text = ratezone_text { bytes: std::ptr::null(), length: 0 };
-        let mut headers = [const { ratezone_header { name: ABSENT, value: ABSENT } }; _];
-        for header in &mut headers[..header_count] {
-            *header = ratezone_header { name: next(), value: next() };
-        }
-        let (phrase, body) = (next().bytes, next());
-        ratezone_response { status, phrase, body, header_count, headers, reserved: [0; 4] }
+        (response.status, response.phrase) = (status, EMPTY.as_ptr());
+        response.body.bytes = EMPTY.as_ptr();
+        Self { texts, response }
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, text: &str) {
+        self.texts.extend_from_slice(text.as_bytes());
+        self.texts.push(0);
+    }
+
+    #[inline(always)]
+    fn header(&mut self, name: HeaderName, value: &str) {
+        self.keep(value);
+        let header = &mut self.response.headers[self.response.header_count];
+        let bytes = NAMES[name as usize].as_ptr().cast();
+        header.name = ratezone_text { bytes, length: name.as_str().len() };
+        header.value.length = value.len();
+        self.response.header_count += 1;
+    }
+
+    /// Pointers are taken only now, when the texts can no longer move. Gives that of the text after
+    /// the headers' values.
+    #[inline(always)]
+    fn finish_headers(&mut self) -> *const c_char {
+        let headers = self.response.headers[..self.response.header_count].iter_mut();
+        headers.fold(self.texts.as_ptr().cast(), |start, header| {
+            header.value.bytes = start;
+            start.wrapping_add(header.value.length + 1)
+        })
+    }
+
+    fn finish_with(mut self, phrase: &str, body: &str) {
+        self.keep(phrase);
+        self.keep(body);
+        self.response.phrase = self.finish_headers();
+        let bytes = self.response.phrase.wrapping_add(phrase.len() + 1);
+        self.response.body = ratezone_text { bytes, length: body.len() };
     }
 }
 
@@ -138,13 +167,9 @@ pub unsafe extern "C" fn ratezone_verdict_refusal(
             let refusal = open.verdict.refusal(&open.accept).ok_or_else(|| {
                 Error::argument("the request was allowed; call ratezone_verdict_headers for it")
             })?;
-            let mut writer = Writer::new(&mut open.texts);
-            refusal.headers.iter().for_each(|(name, value)| writer.pair(name.as_str(), value));
-            out.write(writer.finish(
-                refusal.status,
-                Refusal::phrase(refusal.status),
-                &refusal.body,
-            ));
+            let mut writer = Writer::new(&mut open.texts, out, refusal.status);
+            refusal.headers.iter().for_each(|(name, value)| writer.header(*name, value));
+            writer.finish_with(Refusal::phrase(refusal.status), &refusal.body);
             Ok(())
         })
     }
@@ -161,9 +186,9 @@ pub unsafe extern "C" fn ratezone_verdict_headers(
     // SAFETY: the header's rules for pointers.
     unsafe {
         with_verdict(verdict, |open| {
-            let (out, mut writer) = (output(response, "response")?, Writer::new(&mut open.texts));
-            open.verdict.headers(status, |name, value| writer.pair(name.as_str(), value));
-            out.write(writer.finish(status, "", ""));
+            let mut writer = Writer::new(&mut open.texts, output(response, "response")?, status);
+            open.verdict.headers(status, |name, value| writer.header(name, value));
+            writer.finish_headers();
             Ok(())
         })
     }
