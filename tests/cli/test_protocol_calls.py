@@ -97,6 +97,23 @@ def test_forty_thousand_checks_in_flight_are_answered_in_order(client, items_a_f
     assert [reply["outcome"] for reply in replies] == ["allow"] * 30_000 + ["deny"] * 10_000
 
 
+@pytest.mark.parametrize("items_a_frame", [1, 7, 1000])
+def test_plain_checks_keep_their_place_among_other_items_and_errors(client, items_a_frame):
+    zone = client.open("large")
+    others = [item(zone, "k", cost=2), item(zone, ""), item(zone + 9, "k")]
+    items, expected, left = [], [], 30_000
+    for run in (0, 1, 2, 31, 32, 33, 70):
+        for other, outcome in zip(others, (2, "invalid_key", "unknown_zone"), strict=True):
+            items += [item(zone, "k")] * run + [other]
+            expected += range(left - 1, left - 1 - run, -1)
+            left -= run + (2 if outcome == 2 else 0)
+            expected.append(left if outcome == 2 else outcome)
+    starts = range(0, len(items), items_a_frame)
+    client.send(b"".join(frame("CHECK", *items[at : at + items_a_frame]) for at in starts))
+    replies = [client.reply() for _ in items]
+    assert [getattr(reply, "kind", None) or reply["remaining"] for reply in replies] == expected
+
+
 def test_a_frame_of_the_greatest_length_is_served(client):
     zone = client.open("large")
     items = [item(zone, "k" * 8192)] * 31

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ratezone_core::key::Digest;
+use ratezone_core::key::{Digest, Identity};
 use ratezone_core::{Call, Error, ErrorKind, Key, Op, Order, Reason, Result};
 
 use crate::limiter::Link;
@@ -75,18 +75,28 @@ impl Zone {
         };
         Ok(Digest(identity))
     }
+
+    /// The ban, the override and the grant of one key, which is as [`Zone::digest`] gives it.
+    #[doc(hidden)]
+    pub fn orders_on(&self, key: Digest) -> Result<Vec<Order>> {
+        self.limiter.find_orders(Some(self.name()), Some(key.0))
+    }
 }
 
 impl Limiter {
     /// The bans, overrides and grants in one zone or in all. It takes time in proportion to the keys
     /// held.
     pub fn orders(&self, zone: Option<&str>) -> Result<Vec<Order>> {
+        self.find_orders(zone, None)
+    }
+
+    fn find_orders(&self, zone: Option<&str>, key: Option<Identity>) -> Result<Vec<Order>> {
         if let Some(daemon) = self.daemon_for(zone)? {
-            return daemon.orders(zone);
+            return daemon.find_orders(zone, key);
         }
         match &*self.link {
-            Link::Shared(store) => store.orders(zone),
-            Link::Socket(endpoint) => socket::orders(&self.link, endpoint, zone),
+            Link::Shared(store) => store.orders(zone, key),
+            Link::Socket(endpoint) => socket::orders(&self.link, endpoint, zone, key),
         }
     }
 }

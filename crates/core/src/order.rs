@@ -47,6 +47,13 @@ impl OrderKind {
     }
 }
 
+impl Order {
+    /// Whether it is on the key that a zone stores as `key`.
+    pub fn is_about(&self, key: Identity) -> bool {
+        Role::ban(self.identity) == Role::ban(key)
+    }
+}
+
 impl Policy {
     /// The order that the entry of `identity` is, if any. `head_of` finds other entries.
     pub fn order(

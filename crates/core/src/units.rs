@@ -150,9 +150,20 @@ pub fn parse_time(text: &str) -> Result<u64> {
 
 /// Writes nanoseconds as exact decimal seconds.
 pub fn format_seconds(nanoseconds: u64) -> String {
-    let text = Decimal { digits: nanoseconds, places: 9 }.to_string();
-    let text = text.trim_end_matches('0');
-    if text.ends_with('.') { format!("{text}0") } else { text.to_owned() }
+    seconds_text(nanoseconds).as_str().to_owned()
+}
+
+/// As [`format_seconds`], with no allocation.
+pub fn seconds_text(nanoseconds: u64) -> arrayvec::ArrayString<21> {
+    let (mut text, mut digits) = (arrayvec::ArrayString::new(), itoa::Buffer::new());
+    text.push_str(digits.format(nanoseconds / SECOND));
+    text.push('.');
+    // The second that is added keeps the leading zeros.
+    match digits.format(SECOND + nanoseconds % SECOND)[1..].trim_end_matches('0') {
+        "" => text.push('0'),
+        fraction => text.push_str(fraction),
+    }
+    text
 }
 
 /// Writes a duration in the largest unit up to a day that divides it, as [`parse_duration`] reads it.

@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use ratezone_core::key::{Identity, Role};
 use ratezone_core::{Order, Result};
 
 use crate::{Store, Worker};
 
 impl Store {
-    /// Those of one zone or of all, by zone and key. It takes time in proportion to the keys held.
-    pub fn orders(self: &Arc<Self>, name: Option<&str>) -> Result<Vec<Order>> {
+    /// Those of one zone or of all, by zone and key. Unless only those of `key` are wanted, it takes
+    /// time in proportion to the keys held.
+    pub fn orders(
+        self: &Arc<Self>,
+        name: Option<&str>,
+        key: Option<Identity>,
+    ) -> Result<Vec<Order>> {
         let mut worker = Worker::new(self.clone())?;
         let (now, view) = (worker.now(), worker.view.clone());
         view.require(name)?;
@@ -17,14 +23,21 @@ impl Store {
         for zone in zones.unwrap_or(&view.zones) {
             let head_of =
                 |identity| Some(worker.committed_state(zone, &zone.table.place(identity))?.0);
-            let order = |identity, head| zone.policy.order(identity, head, now, head_of);
+            let read = |identity| {
+                let head = (0..64).find_map(|_| head_of(identity))?;
+                zone.policy.order(identity, head, now, head_of)
+            };
             let first = orders.len();
+            if let Some(key) = key {
+                let entries = [key, Role::ban(key), Role::overriding(key)];
+                orders.extend(entries.into_iter().filter_map(read));
+                continue;
+            }
             for entry in zone.tables().flat_map(|table| table.entries()) {
                 // The pass reads no versions, so what it finds is read again.
                 let identity = entry.identity();
                 if zone.policy.order(identity, entry.head, now, |_| None).is_some() {
-                    let head = (0..64).find_map(|_| head_of(identity));
-                    orders.extend(head.and_then(|head| order(identity, head)));
+                    orders.extend(read(identity));
                 }
             }
             orders[first..].sort_by(|a, b| (&a.key, a.identity).cmp(&(&b.key, b.identity)));

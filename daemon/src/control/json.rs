@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use ratezone::{Decision, Order, OrderKind, Override};
-use ratezone_core::units::format_seconds;
+use arrayvec::ArrayString;
+use ratezone::{Color, Decision, Order, OrderKind, Override};
+use ratezone_core::config::MAX_NAME_BYTES;
+use ratezone_core::units::seconds_text;
 use serde_json::Value;
 
 use super::watch::shown;
@@ -13,26 +15,51 @@ use super::watch::shown;
 /// is a zone's name or a word of the vocabulary, and none of those needs escaping.
 pub(crate) struct Json<'a>(pub &'a Decision);
 
-fn seconds(time: Duration) -> String {
-    format_seconds(time.as_nanos().try_into().unwrap_or(u64::MAX))
+fn seconds(time: Duration) -> ArrayString<21> {
+    seconds_text(time.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 impl fmt::Display for Json<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Decision { outcome, allowed, limit, remaining, zone, reason, would_deny, .. } = *self.0;
-        let retry_after = self.0.retry_after.map_or("null".into(), seconds);
-        let (reset_after, delay) = (seconds(self.0.reset_after), seconds(self.0.delay));
-        let color = self.0.color.map_or("null".into(), |color| format!("\"{color}\""));
-        let threshold = self.0.threshold.map_or("null".into(), |percent| percent.to_string());
         // A hold that took nothing has no zone.
-        let zone = if zone.is_empty() { "null".into() } else { format!("\"{zone}\"") };
-        write!(
-            formatter,
-            "{{\"outcome\":\"{outcome}\",\"allowed\":{allowed},\"limit\":{limit},\
-             \"remaining\":{remaining},\"retry_after\":{retry_after},\"reset_after\":{reset_after},\
-             \"delay\":{delay},\"zone\":{zone},\"reason\":\"{reason}\",\"color\":{color},\
-             \"would_deny\":{would_deny},\"threshold\":{threshold}}}"
-        )
+        let zone = Some(zone).filter(|zone| !zone.is_empty());
+        let mut digits = itoa::Buffer::new();
+        let mut object = Object(ArrayString::new());
+        object.word("{\"outcome\":", Some(outcome.as_str()));
+        object.value(",\"allowed\":", Some(if allowed { "true" } else { "false" }));
+        object.value(",\"limit\":", Some(digits.format(limit)));
+        object.value(",\"remaining\":", Some(digits.format(remaining)));
+        object.value(",\"retry_after\":", self.0.retry_after.map(seconds).as_deref());
+        object.value(",\"reset_after\":", Some(&seconds(self.0.reset_after)));
+        object.value(",\"delay\":", Some(&seconds(self.0.delay)));
+        object.word(",\"zone\":", zone.map(|zone| zone.get(..MAX_NAME_BYTES).unwrap_or(zone)));
+        object.word(",\"reason\":", Some(reason.as_str()));
+        object.word(",\"color\":", self.0.color.map(Color::as_str));
+        object.value(",\"would_deny\":", Some(if would_deny { "true" } else { "false" }));
+        object.value(",\"threshold\":", self.0.threshold.map(|percent| digits.format(percent)));
+        object.0.push('}');
+        formatter.write_str(&object.0)
+    }
+}
+
+/// A decision's fields so far. `write!` would take ten times as long as the decision did.
+struct Object(ArrayString<{ 384 + MAX_NAME_BYTES }>);
+
+impl Object {
+    #[inline(always)]
+    fn value(&mut self, label: &str, text: Option<&str>) {
+        self.0.push_str(label);
+        self.0.push_str(text.unwrap_or("null"));
+    }
+
+    #[inline(always)]
+    fn word(&mut self, label: &str, word: Option<&str>) {
+        self.value(label, word.and(Some("\"")));
+        if let Some(word) = word {
+            self.0.push_str(word);
+            self.0.push('"');
+        }
     }
 }
 

@@ -149,6 +149,42 @@ impl<'a> Line<'a> {
             Action::All(op) => (op, several()?),
             Action::Many => (Op::Check, several()?),
         };
+        Self::with_requests(lines, op, venue, |requests| {
+            let hold = match (action, op) {
+                (_, Op::Reserve) => limiter.reserve_all(requests)?,
+                (_, Op::Acquire) => limiter.acquire_all(requests)?,
+                (Action::All(_), _) => return limiter.check_all(requests).map(Answer::One),
+                (Action::Many, _) => {
+                    let results = limiter.check_many(requests).into_iter();
+                    return results.collect::<Result<_>>().map(Answer::Many);
+                }
+                _ => return self.call_one(op, requests[0]).map(Answer::One),
+            };
+            Ok(Answer::Held(hold.decision(), hold.token()?))
+        })
+    }
+
+    /// As [`Line::perform`] for a check of one key or of several as one, if that need not block.
+    /// Otherwise it gives `None`, with nothing done.
+    pub(crate) fn try_perform(&self, venue: &impl Venue) -> Result<Option<Answer>> {
+        let lines = match (self.action()?, &self.requests) {
+            (Action::One(Op::Check), _) => std::slice::from_ref(self),
+            (Action::All(Op::Check), Some(several)) => several,
+            _ => return Ok(None),
+        };
+        let decided = Self::with_requests(lines, Op::Check, venue, |requests| match requests {
+            [Request { zone, key, call }] => zone.try_call(Op::Check, *key, call),
+            _ => venue.limiter().try_check_all(requests),
+        });
+        Ok(decided?.map(Answer::One))
+    }
+
+    fn with_requests<V: Venue, T>(
+        lines: &[Self],
+        op: Op,
+        venue: &V,
+        action: impl FnOnce(&[Request<'_>]) -> Result<T>,
+    ) -> Result<T> {
         let texts = lines.iter().map(Line::key_parts).collect::<Result<Vec<_>>>()?;
         let keys: Vec<Vec<Key<'_>>> = texts
             .iter()
@@ -159,18 +195,7 @@ impl<'a> Line<'a> {
         let requests = lines.iter().zip(&keys).zip(&zones).map(|((line, parts), zone)| {
             Ok(Request { zone, key: line.key(parts)?, call: line.call(op, V::MAX_DELAY)? })
         });
-        let requests = requests.collect::<Result<Vec<_>>>()?;
-        let hold = match (action, op) {
-            (_, Op::Reserve) => limiter.reserve_all(&requests)?,
-            (_, Op::Acquire) => limiter.acquire_all(&requests)?,
-            (Action::All(_), _) => return limiter.check_all(&requests).map(Answer::One),
-            (Action::Many, _) => {
-                let results = limiter.check_many(&requests).into_iter();
-                return results.collect::<Result<_>>().map(Answer::Many);
-            }
-            _ => return self.call_one(op, requests[0]).map(Answer::One),
-        };
-        Ok(Answer::Held(hold.decision(), hold.token()?))
+        action(&requests.collect::<Result<Vec<_>>>()?)
     }
 
     fn action(&self) -> Result<Action> {

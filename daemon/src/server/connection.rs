@@ -2,12 +2,16 @@
 //!
 //! Bytes pass through buffers that all connections share. A connection owns memory only while a
 //! frame is incomplete or its client is slow to read, so an idle one costs almost nothing.
+//!
+//! The system calls are direct: in a process with threads, libc adds two atomic operations to each.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::time::Duration;
 
 use mio::net::UnixStream;
 use ratezone_core::wire::Reply;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::engine::{Caller, Engine};
 use super::session::{Session, Stop};
@@ -105,11 +109,11 @@ impl Connection {
         // A short read has drained the socket, which saves the read that would say so.
         let (mut length, mut may_have_more) = (0, true);
         if !self.has_backlog {
-            length = match self.stream.read(&mut buffers.input) {
-                Ok(0) => return Ok(Turn::Closed),
-                Ok(length) => length,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(Turn::Idle),
-                Err(error) => return Err(error),
+            length = match recv(&self.stream, &mut *buffers.input, RecvFlags::empty()) {
+                Ok((0, _)) => return Ok(Turn::Closed),
+                Ok((length, _)) => length,
+                Err(Errno::AGAIN) => return Ok(Turn::Idle),
+                Err(error) => return Err(error.into()),
             };
             may_have_more = length == TURN_BYTES || self.has_hung_up;
         }
@@ -124,8 +128,8 @@ impl Connection {
         let stop = self.session.feed(engine, &mut input, &mut buffers.output);
         // A frame that trickles in is not copied again for each piece.
         self.unread = if input.len() == joined.len() { joined } else { input.to_vec() };
-        self.has_backlog = stop != Stop::NeedsInput;
-        self.is_ending = stop == Stop::Ended;
+        self.has_backlog = !matches!(stop, Stop::NeedsInput);
+        self.is_ending = matches!(stop, Stop::Ended);
         self.send(&buffers.output)?;
 
         Ok(match stop {
@@ -145,10 +149,10 @@ impl Connection {
     /// Writes what the socket takes, and keeps the rest.
     fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            match self.stream.write(bytes) {
+            match send(&self.stream, bytes, SendFlags::NOSIGNAL) {
                 Ok(written) => bytes = &bytes[written..],
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error),
+                Err(Errno::AGAIN) => break,
+                Err(error) => return Err(error.into()),
             }
         }
         self.unsent = bytes.to_vec();

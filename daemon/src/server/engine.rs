@@ -1,5 +1,6 @@
 //! The daemon's side of the zones: requests from the wire, decided on the shared memory.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrayvec::ArrayVec;
@@ -7,12 +8,24 @@ use ratezone_core::algorithm::Now;
 use ratezone_core::config::{AlgorithmName, MAX_ZONES};
 use ratezone_core::transaction::Question;
 use ratezone_core::wire::{self, Frame, FrameType, Item, KeyParts, Reply, ZoneInfo};
-use ratezone_core::{Counter, Error, ErrorKind, Limit, MAX_REQUESTS, Op, Result};
+use ratezone_core::{Call, Counter, Error, ErrorKind, Limit, MAX_REQUESTS, Op, Result};
 use ratezone_global::Global;
 use ratezone_zone::{Guest, Patience, Prepared, Progress, Store, Worker, Zone};
 
+use super::session::Cursor;
+
 /// How many calls of a pipeline have their memory on its way at once.
 pub(super) const LOOKAHEAD: usize = 32;
+
+const PLAIN: Call<'static> = Call::new();
+
+/// A name keeps its number for the daemon's life, whether or not its zone stays.
+#[derive(Default)]
+struct Numbering {
+    names: Mutex<Vec<String>>,
+    /// How many there are, for a look that takes no lock.
+    count: AtomicUsize,
+}
 
 /// What the engine keeps for one connection.
 #[derive(Default)]
@@ -65,8 +78,7 @@ impl Caller {
 /// A worker of the daemon, and the numbers that connections know zones by.
 pub(super) struct Engine {
     pub worker: Worker,
-    /// A name keeps its number for the daemon's life, whether or not its zone stays.
-    numbering: Arc<Mutex<Vec<String>>>,
+    numbering: Arc<Numbering>,
     zones: Vec<(String, Option<Arc<Zone>>)>,
     store: Arc<Store>,
     global: Arc<Global>,
@@ -90,11 +102,24 @@ impl Engine {
         })
     }
 
+    /// Follows whatever has changed since the last turn.
+    #[inline]
+    pub(super) fn catch_up(&mut self) {
+        if self.worker.is_outdated() {
+            self.follow_catalog();
+        }
+        // A client has a number only by a reply, which was sent after the count was stored.
+        if self.numbering.count.load(Relaxed) != self.zones.len() {
+            self.follow_numbering(None);
+        }
+    }
+
     /// Takes up the numbers that other engines have given out, and gives one to `name` if need be.
-    pub(super) fn follow_numbering(&mut self, name: Option<&str>) {
-        let mut names = self.numbering.lock().unwrap_or_else(PoisonError::into_inner);
+    fn follow_numbering(&mut self, name: Option<&str>) {
+        let mut names = self.numbering.names.lock().unwrap_or_else(PoisonError::into_inner);
         let new = name.filter(|name| names.iter().all(|known| known != name));
         names.extend(new.map(str::to_owned));
+        self.numbering.count.store(names.len(), Relaxed);
         let news = names[self.zones.len()..].iter();
         self.zones.extend(news.map(|name| (name.clone(), self.worker.zone(name).ok())));
     }
@@ -135,6 +160,38 @@ impl Engine {
         let zone = zone_at(&self.zones, u16::from_le_bytes([low, high]))?;
         zone.count_shared(Counter::Degraded, u64::from_le_bytes(calls));
         Ok(Reply::Done)
+    }
+
+    /// Answers the checks with no arguments at `cursor`, with their memory fetched ahead, up to the
+    /// first that needs more: a wait, the store or an error. Says whether it answered any.
+    #[inline(never)]
+    pub(super) fn check_plain(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        now: Now,
+        output: &mut Vec<u8>,
+    ) -> bool {
+        let (mut checks, mut ahead) = (ArrayVec::<_, LOOKAHEAD>::new(), *cursor);
+        while !checks.is_full()
+            && let Some((zone, key)) = ahead.take_plain_check()
+            && let Some((_, Some(zone))) = self.zones.get(usize::from(zone))
+        {
+            checks.push((zone, key, ahead));
+        }
+        let mut calls = ArrayVec::<_, LOOKAHEAD>::new();
+        for (zone, key, after) in &checks {
+            let Ok(call) = zone.prepare(Op::Check, key, &PLAIN, None) else { break };
+            call.prefetch();
+            calls.push((call, after));
+        }
+        let before = output.len();
+        for (call, after) in &calls {
+            let progress = self.worker.decide(call, now, &mut Patience::default());
+            let Ok(Progress::Done(verdict, _)) = &progress else { break };
+            wire::encode_decision(output, verdict, 0);
+            *cursor = **after;
+        }
+        output.len() > before
     }
 
     /// Decides the item at the front of `body`, and takes it.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use ratezone_core::algorithm::Now;
 use ratezone_core::config::MAX_NAME_BYTES;
-use ratezone_core::wire::{self, FrameType, Reply};
-use ratezone_core::{ErrorKind, Result};
+use ratezone_core::wire::{self, Frame, FrameType, Reply};
+use ratezone_core::{ErrorKind, Key, Op, Result};
 use ratezone_zone::{Patience, Progress};
 
 use super::engine::{Caller, Engine, LOOKAHEAD};
@@ -30,6 +31,37 @@ pub(super) enum Stop {
     Ended,
 }
 
+/// A place in a client's input, between two calls.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    /// The input from the start of a frame.
+    frames: &'a [u8],
+    /// The bytes of that frame's body that are behind.
+    answered: usize,
+}
+
+impl<'a> Cursor<'a> {
+    /// Moves on to `body`, which is what is left of that of the first `frame`.
+    #[inline(always)]
+    fn move_to(&mut self, frame: &Frame<'_>, body: &[u8]) {
+        *self = match body {
+            [] => Self { frames: &self.frames[frame.length()..], answered: 0 },
+            _ => Self { answered: frame.body.len() - body.len(), ..*self },
+        };
+    }
+
+    /// Takes the next call if it is a check with no arguments, and gives its zone and its key.
+    #[inline(always)]
+    pub(super) fn take_plain_check(&mut self) -> Option<(u16, Key<'a>)> {
+        let frame = wire::decode_frame(self.frames).ok()??;
+        let FrameType::Each(Op::Check) = frame.kind else { return None };
+        let mut body = frame.body.get(self.answered..)?;
+        let check = wire::decode_plain_item(&mut body)?;
+        self.move_to(&frame, body);
+        Some(check)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Session {
     is_greeted: bool,
@@ -46,100 +78,116 @@ impl Session {
         input: &mut &[u8],
         output: &mut Vec<u8>,
     ) -> Stop {
-        self.answer(engine, input, output).unwrap_or_else(|error| {
+        let mut cursor = Cursor { frames: input, answered: self.answered };
+        let stop = self.answer(engine, &mut cursor, output).unwrap_or_else(|error| {
             Reply::Error(error).encode(output);
             Stop::Ended
-        })
+        });
+        (*input, self.answered) = (cursor.frames, cursor.answered);
+        stop
     }
 
+    #[inline]
     fn answer(
         &mut self,
         engine: &mut Engine,
-        input: &mut &[u8],
+        cursor: &mut Cursor<'_>,
         output: &mut Vec<u8>,
     ) -> Result<Stop> {
         if !self.is_greeted {
-            let Some((&hello, rest)) = input.split_first_chunk() else {
+            let Some((&hello, rest)) = cursor.frames.split_first_chunk() else {
                 return Ok(Stop::NeedsInput);
             };
             output.extend_from_slice(&wire::HELLO);
             wire::check_hello(hello)?;
-            (*input, self.is_greeted) = (rest, true);
+            (cursor.frames, self.is_greeted) = (rest, true);
         }
-        if engine.worker.is_outdated() {
-            engine.follow_catalog();
-        }
-        engine.follow_numbering(None);
-        // Every call in `input` has arrived and none is answered, so this instant is within each.
+        engine.catch_up();
+        // Every call in the input has arrived and none is answered, so this instant is within each.
         let mut now = engine.worker.now();
         let mut calls = 0;
-        while let Some(frame) = wire::decode_frame(input)? {
-            let (mut body, rest) = (&frame.body[self.answered..], &input[frame.length()..]);
-            loop {
-                if output.len() >= MAX_PENDING_BYTES {
-                    return Ok(Stop::OutputFull);
+        while let Some(frame) = wire::decode_frame(cursor.frames)? {
+            if output.len() >= MAX_PENDING_BYTES {
+                return Ok(Stop::OutputFull);
+            }
+            if !engine.check_plain(cursor, now, output) {
+                let mut body = &frame.body[cursor.answered..];
+                if let FrameType::Each(_) = frame.kind {
+                    if calls % LOOKAHEAD == 1 {
+                        engine.prefetch(body, &cursor.frames[frame.length()..]);
+                    }
+                    calls += 1;
                 }
-                let name = || {
-                    String::from_utf8_lossy(&frame.body[..frame.body.len().min(MAX_NAME_BYTES + 1)])
-                        .into_owned()
-                };
-                let progress = match frame.kind {
-                    FrameType::Each(op) => {
-                        if calls % LOOKAHEAD == 1 {
-                            engine.prefetch(body, rest);
-                        }
-                        calls += 1;
-                        engine.decide_one(op, &mut body, now, &mut self.caller)
-                    }
-                    FrameType::All(op) => {
-                        engine.decide_all(op, std::mem::take(&mut body), &mut self.caller)
-                    }
-                    FrameType::Open => break encode(engine.open(body), output)?,
-                    FrameType::Degraded => break encode(engine.count_degraded(body), output)?,
-                    FrameType::Rules => break encode(Ok(engine.rules()), output)?,
-                    FrameType::Stats => {
-                        return Ok(defer(Task::Stats((!body.is_empty()).then(name)), input, rest));
-                    }
-                    FrameType::Orders => {
-                        return Ok(defer(Task::Orders((!body.is_empty()).then(name)), input, rest));
-                    }
-                    FrameType::Identify => break encode(engine.identify(body), output)?,
-                    FrameType::Observe => return Ok(defer(Task::Observe(name()), input, rest)),
-                    FrameType::Clear => return Ok(defer(Task::Clear(name()), input, rest)),
-                    FrameType::Reload => return Ok(defer(Task::Reload, input, rest)),
-                    FrameType::Health => return Ok(defer(Task::Health, input, rest)),
-                };
-                match progress {
-                    Ok(Progress::Done(verdict, index)) => {
-                        Reply::Decision(verdict, index as u8).encode(output)
-                    }
-                    Ok(Progress::Wait(pause)) => return Ok(Stop::Paused(pause)),
-                    Ok(Progress::Referred) => return Ok(Stop::Referred),
-                    Ok(Progress::Outdated) => {
-                        engine.follow_catalog();
-                        return Ok(Stop::Paused(Duration::ZERO));
-                    }
-                    Err(error) => encode(Err(error), output)?,
+                let stop = self.answer_one(engine, frame.kind, &mut body, now, output)?;
+                if matches!(stop, None | Some(Stop::Defers(_))) {
+                    cursor.move_to(&frame, body);
                 }
-                if self.caller.patience.is_cut_off {
-                    // The call has waited for the store.
-                    now = engine.worker.now();
-                }
-                self.caller.patience = Patience::default();
-                self.answered = frame.body.len() - body.len();
-                if body.is_empty() {
-                    break;
+                if let Some(stop) = stop {
+                    return Ok(stop);
                 }
             }
-            (*input, self.answered) = (rest, 0);
+            if self.caller.patience.is_cut_off {
+                // The call has waited for the store.
+                now = engine.worker.now();
+            }
+            self.caller.patience = Patience::default();
         }
         Ok(Stop::NeedsInput)
     }
+
+    /// Takes one request from `body`: an item if each has a reply, and else all of it.
+    #[inline(never)]
+    fn answer_one(
+        &mut self,
+        engine: &mut Engine,
+        kind: FrameType,
+        body: &mut &[u8],
+        now: Now,
+        output: &mut Vec<u8>,
+    ) -> Result<Option<Stop>> {
+        let whole = if let FrameType::Each(_) = kind { &[] } else { std::mem::take(body) };
+        let name = || name_in(whole);
+        let name_if_any = || (!whole.is_empty()).then(name);
+        let defer = |task| Ok(Some(Stop::Defers(task)));
+        let mut reply = |reply| encode(reply, output).map(|()| None);
+        let progress = match kind {
+            FrameType::Each(op) => engine.decide_one(op, body, now, &mut self.caller),
+            FrameType::All(op) => engine.decide_all(op, whole, &mut self.caller),
+            FrameType::Open => return reply(engine.open(whole)),
+            FrameType::Degraded => return reply(engine.count_degraded(whole)),
+            FrameType::Rules => return reply(Ok(engine.rules())),
+            FrameType::Identify => return reply(engine.identify(whole)),
+            FrameType::Stats => return defer(Task::Stats(name_if_any())),
+            FrameType::Orders => {
+                return defer(match wire::decode_subject(whole) {
+                    Some((zone, key)) => Task::Orders(Some(name_in(zone)), Some(key)),
+                    None => Task::Orders(name_if_any(), None),
+                });
+            }
+            FrameType::Observe => return defer(Task::Observe(name())),
+            FrameType::Clear => return defer(Task::Clear(name())),
+            FrameType::Reload => return defer(Task::Reload),
+            FrameType::Health => return defer(Task::Health),
+        };
+        match progress {
+            Ok(Progress::Done(verdict, index)) => {
+                wire::encode_decision(output, &verdict, index as u8);
+                Ok(None)
+            }
+            Ok(Progress::Wait(pause)) => Ok(Some(Stop::Paused(pause))),
+            Ok(Progress::Referred) => Ok(Some(Stop::Referred)),
+            Ok(Progress::Outdated) => {
+                engine.follow_catalog();
+                Ok(Some(Stop::Paused(Duration::ZERO)))
+            }
+            Err(error) => reply(Err(error)),
+        }
+    }
 }
 
-fn defer<'a>(task: Task, input: &mut &'a [u8], rest: &'a [u8]) -> Stop {
-    *input = rest;
-    Stop::Defers(task)
+/// One that is too long stays so, and is cut short.
+fn name_in(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_NAME_BYTES + 1)]).into_owned()
 }
 
 /// Writes a reply, or an error that the connection survives. Any other is passed on.

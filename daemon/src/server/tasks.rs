@@ -6,6 +6,8 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
 use mio::Waker;
+use ratezone_core::Order;
+use ratezone_core::key::Identity;
 use ratezone_core::wire::Reply;
 use ratezone_core::{Error, ErrorKind, Result};
 use ratezone_global::Global;
@@ -17,7 +19,8 @@ use super::steward::{Errand, Problems, Steward};
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Task {
     Stats(Option<String>),
-    Orders(Option<String>),
+    /// Of a zone or of all, and of one key or of all.
+    Orders(Option<String>, Option<Identity>),
     /// With the number of the first refusal wanted, or nothing.
     Observe(String),
     Clear(String),
@@ -72,13 +75,16 @@ impl Tasks {
     pub(super) fn submit(&self, client: ClientId, task: Task, is_administrator: bool) {
         let (courier, global) = (self.courier.clone(), self.global.clone());
         let is_sent = match task {
-            Task::Clear(_) | Task::Reload | Task::Orders(_) if !is_administrator => {
+            Task::Clear(_) | Task::Reload | Task::Orders(..) if !is_administrator => {
                 return courier.deliver(client, Err(not_administrator()));
             }
-            Task::Orders(zone) => self.pass(move |store| {
+            Task::Orders(zone, key) => self.pass(move |store| {
                 let zone = zone.as_deref();
-                let all =
-                    store.orders(zone).and_then(|local| Ok([local, global.orders(zone)?].concat()));
+                let all = store.orders(zone, key).and_then(|mut all| {
+                    let is_wanted = |it: &Order| key.is_none_or(|key| it.is_about(key));
+                    all.extend(global.orders(zone)?.into_iter().filter(is_wanted));
+                    Ok(all)
+                });
                 courier.deliver(client, all.map(Reply::Orders))
             }),
             Task::Observe(from) => self.pass(move |store| {

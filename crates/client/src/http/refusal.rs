@@ -46,12 +46,21 @@ impl Verdict {
     /// The response to send, or `None` if the request is allowed. `accept` is the request's
     /// `Accept` header, or empty: a browser gets a page, and the rest `application/problem+json`.
     pub fn refusal(&self, accept: &[u8]) -> Option<Refusal> {
-        self.status().map(|status| self.refusal_as(status, accept))
+        let status = self.status()?;
+        let (content_type, body) = self.refusal_body(status, accept);
+        let mut headers = Vec::with_capacity(HeaderName::ALL.len());
+        headers.extend([
+            (HeaderName::ContentType, content_type.to_owned()),
+            (HeaderName::ContentLength, itoa::Buffer::new().format(body.len()).to_owned()),
+            (HeaderName::CacheControl, "no-store".to_owned()),
+        ]);
+        self.headers(status, |name, value| headers.push((name, value.to_owned())));
+        Some(Refusal { status, headers, body })
     }
 
-    /// As [`Verdict::refusal`], with another status.
+    /// The content type and the body of a [`Verdict::refusal`] with `status`.
     #[doc(hidden)]
-    pub fn refusal_as(&self, status: u16, accept: &[u8]) -> Refusal {
+    pub fn refusal_body(&self, status: u16, accept: &[u8]) -> (&'static str, String) {
         let (zone, reason) =
             self.decision.map_or(("", Reason::OverLimit), |it| (it.zone, it.reason));
         let (kind, title) = match reason {
@@ -59,35 +68,29 @@ impl Verdict {
             _ if is_our_fault(reason) => ("temporary-reduced-capacity", "The service is busy"),
             _ => ("quota-exceeded", "Too many requests"),
         };
-        let mut digits = itoa::Buffer::new();
-        let detail = match (self.retry_after(), reason) {
-            (Some(1), _) => "Try again in 1 second.".to_owned(),
-            (Some(seconds), _) => ["Try again in ", digits.format(seconds), " seconds."].concat(),
-            (None, Reason::NeverFits) => "The request is larger than the limit allows.".to_owned(),
-            (None, _) => "Waiting will not help.".to_owned(),
+        let [mut wait, mut code] = [itoa::Buffer::new(); 2];
+        let detail: &[&str] = match (self.retry_after(), reason) {
+            (Some(1), _) => &["Try again in 1 second."],
+            (Some(seconds), _) => &["Try again in ", wait.format(seconds), " seconds."],
+            (None, Reason::NeverFits) => &["The request is larger than the limit allows."],
+            (None, _) => &["Waiting will not help."],
         };
-        let (content_type, body) = if wants_page(accept) {
-            let page = format!(
-                "<!doctype html>\n<html lang=\"en\"><meta name=\"viewport\" \
-                 content=\"width=device-width\"><title>{title}</title>\n\
-                 <h1>{title}</h1>\n<p>{detail}</p></html>\n"
-            );
-            ("text/html; charset=utf-8", page)
-        } else {
-            let problem = format!(
-                "{{\"type\":\"{PROBLEM_TYPES}{kind}\",\"title\":\"{title}\",\"status\":{status},\
-                 \"detail\":\"{detail}\",\"violated-policies\":[\"{zone}\"]}}\n"
-            );
-            ("application/problem+json", problem)
-        };
-        let mut headers = Vec::with_capacity(HeaderName::ALL.len());
-        headers.extend([
-            (HeaderName::ContentType, content_type.to_owned()),
-            (HeaderName::ContentLength, digits.format(body.len()).to_owned()),
-            (HeaderName::CacheControl, "no-store".to_owned()),
-        ]);
-        self.headers(status, |name, value| headers.push((name, value.to_owned())));
-        Refusal { status, headers, body }
+        // A flood of refusals is the busiest that a server gets, and `format!` is slow.
+        let mut body = String::with_capacity(256);
+        let mut add = |pieces: &[&str]| pieces.iter().for_each(|piece| body.push_str(piece));
+        if wants_page(accept) {
+            add(&["<!doctype html>\n<html lang=\"en\">"]);
+            add(&[r#"<meta name="viewport" content="width=device-width">"#]);
+            add(&["<title>", title, "</title>\n<h1>", title, "</h1>\n<p>"]);
+            add(detail);
+            add(&["</p></html>\n"]);
+            return ("text/html; charset=utf-8", body);
+        }
+        add(&[r#"{"type":""#, PROBLEM_TYPES, kind, r#"","title":""#, title]);
+        add(&[r#"","status":"#, code.format(status), r#","detail":""#]);
+        add(detail);
+        add(&[r#"","violated-policies":[""#, zone, "\"]}\n"]);
+        ("application/problem+json", body)
     }
 }
 

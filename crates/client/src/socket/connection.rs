@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ratezone_core::Verdict;
 use ratezone_core::wire::{self, Reply};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
@@ -78,7 +79,16 @@ impl Connection {
         Ok(())
     }
 
-    #[inline]
+    /// Takes the next reply if it has come, and is the decision of a single request.
+    #[inline(always)]
+    pub(super) fn take_verdict(&mut self) -> Option<Verdict> {
+        let (verdict, 0) = wire::decode_decision(&self.input[self.consumed..])? else {
+            return None;
+        };
+        self.consumed += wire::DECISION_BYTES;
+        Some(verdict)
+    }
+
     pub(super) fn receive(&mut self) -> io::Result<Reply> {
         loop {
             if let Some((reply, length)) =

@@ -18,7 +18,7 @@ pub(crate) use connection::Socket;
 pub(crate) use endpoint::{Endpoint, Fallback};
 use ratezone_core::http::RuleSet;
 use ratezone_core::key::Identity;
-use ratezone_core::wire::{FrameType, Reply};
+use ratezone_core::wire::{self, FrameType, Reply};
 use ratezone_core::{Op, Order, Result, Verdict, ZoneStats};
 use session::{Session, checked_name, failure};
 
@@ -71,17 +71,21 @@ pub(crate) fn describe(link: &Arc<Link>, endpoint: &Endpoint, name: &str) -> Res
     endpoint.remember(*opened.map_err(|error| endpoint.explain(error))??.settings)
 }
 
+/// The body that names `zone`, or all zones.
+fn named(zone: Option<&str>) -> Result<&str> {
+    Ok(zone.map(checked_name).transpose()?.unwrap_or_default())
+}
+
 /// Asks for something that the daemon does off its event loop, which may take long.
 fn command<T>(
     link: &Arc<Link>,
     endpoint: &Endpoint,
     kind: FrameType,
-    zone: Option<&str>,
+    body: &[u8],
     expected: impl FnOnce(Reply) -> std::result::Result<T, Reply>,
 ) -> Result<T> {
-    let name = zone.map(checked_name).transpose()?.unwrap_or_default();
     let reply = with_session(link, endpoint, |session| {
-        session.talk(endpoint, |session| session.ask_patiently(kind, name.as_bytes()))
+        session.talk(endpoint, |session| session.ask_patiently(kind, body))
     });
     expected(reply.map_err(|error| endpoint.explain(error))?)
         .map_err(|other| failure(other).unwrap_or_else(|error| endpoint.explain(error)))
@@ -92,7 +96,7 @@ pub(crate) fn stats(
     endpoint: &Endpoint,
     zone: Option<&str>,
 ) -> Result<Vec<ZoneStats>> {
-    command(link, endpoint, FrameType::Stats, zone, |reply| match reply {
+    command(link, endpoint, FrameType::Stats, named(zone)?.as_bytes(), |reply| match reply {
         Reply::Stats(stats) => Ok(stats),
         other => Err(other),
     })
@@ -126,8 +130,11 @@ pub(crate) fn orders(
     link: &Arc<Link>,
     endpoint: &Endpoint,
     zone: Option<&str>,
+    key: Option<Identity>,
 ) -> Result<Vec<Order>> {
-    command(link, endpoint, FrameType::Orders, zone, |reply| match reply {
+    let zone = named(zone)?;
+    let body = key.map_or_else(|| zone.into(), |key| wire::encode_subject(zone, key));
+    command(link, endpoint, FrameType::Orders, &body, |reply| match reply {
         Reply::Orders(orders) => Ok(orders),
         other => Err(other),
     })
@@ -153,7 +160,7 @@ pub(crate) fn connection(link: &Arc<Link>, endpoint: &Endpoint) -> Option<Arc<So
 }
 
 pub(crate) fn clear(link: &Arc<Link>, endpoint: &Endpoint, zone: &str) -> Result<u64> {
-    command(link, endpoint, FrameType::Clear, Some(zone), |reply| match reply {
+    command(link, endpoint, FrameType::Clear, checked_name(zone)?.as_bytes(), |reply| match reply {
         Reply::Count(count) => Ok(count),
         other => Err(other),
     })
@@ -163,7 +170,7 @@ pub(crate) fn clear(link: &Arc<Link>, endpoint: &Endpoint, zone: &str) -> Result
 pub(crate) fn notes(directory: &Path, kind: FrameType) -> Result<Vec<String>> {
     let link = connect(directory)?;
     let Link::Socket(endpoint) = &*link else { unreachable!("connect makes a socket link") };
-    command(&link, endpoint, kind, None, |reply| match reply {
+    command(&link, endpoint, kind, &[], |reply| match reply {
         Reply::Notes(notes) => Ok(notes),
         other => Err(other),
     })

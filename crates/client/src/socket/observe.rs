@@ -20,6 +20,12 @@ impl Limiter {
             other => Err(other),
         };
         let from = from.map(|number| number.to_string());
-        super::command(&self.link, endpoint, FrameType::Observe, from.as_deref(), expected)
+        super::command(
+            &self.link,
+            endpoint,
+            FrameType::Observe,
+            from.unwrap_or_default().as_bytes(),
+            expected,
+        )
     }
 }

@@ -218,7 +218,10 @@ impl Session {
             (_, (count, _)) => {
                 let connection = self.flush()?;
                 for _ in 0..count {
-                    answer(verdict_in(connection.receive()?, 1)?);
+                    answer(match connection.take_verdict() {
+                        Some(verdict) => Ok((verdict, 0)),
+                        None => verdict_in(connection.receive()?, 1)?,
+                    });
                 }
             }
         }

@@ -40,6 +40,9 @@ pub(crate) fn normalize(path: &str) -> Vec<u8> {
 /// Takes the host off a target such as `http://example.com/login`.
 #[inline]
 fn split_authority(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    if target.starts_with(b"/") {
+        return (None, target);
+    }
     let scheme = target.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
     let Some(rest) = target[scheme..].strip_prefix(b"://") else { return (None, target) };
     let end = rest.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(rest.len());
@@ -49,10 +52,12 @@ fn split_authority(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
 /// The path, the query, and whether the path is normal as it stands.
 #[inline]
 fn split_query(target: &[u8], decoded: bool) -> (&[u8], &[u8], bool) {
-    let (mut is_plain, mut previous) = (target.first() == Some(&b'/'), 0);
+    let mut is_plain = target.first() == Some(&b'/');
     for (at, &byte) in target.iter().enumerate() {
         match byte {
-            b'/' | b'.' if previous == b'/' => is_plain = false,
+            // Most of a path is lower-case letters, and none of the rest is as high.
+            b']'.. => {}
+            b'/' if matches!(target.get(at + 1), Some(b'/' | b'.')) => is_plain = false,
             b'%' | b';' | b'\\' => is_plain = false,
             b'?' | b'#' if !decoded => {
                 let query = target[at..].splitn(2, |&byte| byte == b'?').nth(1);
@@ -60,7 +65,6 @@ fn split_query(target: &[u8], decoded: bool) -> (&[u8], &[u8], bool) {
             }
             _ => {}
         }
-        previous = byte;
     }
     (target, &[], is_plain)
 }

@@ -3,9 +3,9 @@
 mod reply;
 mod request;
 
-pub use reply::{Reply, ZoneInfo, decode_reply};
-pub use request::{Frame, FrameType, Item, KeyParts, decode_frame, decode_item};
-pub use request::{encode_frame, encode_item};
+pub use reply::{DECISION_BYTES, Reply, ZoneInfo, decode_decision, decode_reply, encode_decision};
+pub use request::{Frame, FrameType, Item, KeyParts, decode_frame, decode_item, decode_plain_item};
+pub use request::{decode_subject, encode_frame, encode_item, encode_subject};
 
 use crate::{Error, ErrorKind, Result};
 

@@ -18,7 +18,8 @@ const ORDERS: u8 = 8;
 const DIGEST: u8 = 9;
 const OBSERVATION: u8 = 10;
 
-const DECISION_BYTES: usize = 48;
+/// The length of a [`Reply::Decision`].
+pub const DECISION_BYTES: usize = 48;
 const MAX_PAYLOAD_BYTES: usize = 64 << 20;
 
 fn payload_format() -> impl bincode::config::Config {
@@ -79,7 +80,6 @@ pub enum Reply {
 
 impl Reply {
     /// Appends the reply.
-    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut framed = |kind: u8, code: u8, payload: &[u8]| {
             out.extend_from_slice(&[kind, code, 0, 0]);
@@ -87,24 +87,7 @@ impl Reply {
             out.extend_from_slice(payload);
         };
         match self {
-            Self::Decision(verdict, index) => {
-                let Verdict { limit, remaining, retry_after, reset_after, delay, .. } = *verdict;
-                let (outcome, reason) = (verdict.outcome as u8, verdict.reason as u8);
-                let color = verdict.color.map_or(0, |color| color as u8);
-                let start = [
-                    DECISION,
-                    outcome,
-                    reason,
-                    color,
-                    verdict.would_deny.into(),
-                    *index,
-                    verdict.threshold,
-                    0,
-                ];
-                let words =
-                    [u64::from_le_bytes(start), limit, remaining, retry_after, reset_after, delay];
-                out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
-            }
+            Self::Decision(verdict, index) => encode_decision(out, verdict, *index),
             Self::Error(error) => framed(ERROR, error.kind() as u8, error.message().as_bytes()),
             Self::Zone(zone) => {
                 let flags = [zone.settings.on_error as u8, zone.settings.dry_run.into()];
@@ -129,9 +112,45 @@ impl Reply {
     }
 }
 
+/// Appends a [`Reply::Decision`].
+#[inline(always)]
+pub fn encode_decision(out: &mut Vec<u8>, verdict: &Verdict, index: u8) {
+    let Verdict { limit, remaining, retry_after, reset_after, delay, threshold, .. } = *verdict;
+    let (outcome, reason) = (verdict.outcome as u8, verdict.reason as u8);
+    let color = verdict.color.map_or(0, |color| color as u8);
+    let start = [DECISION, outcome, reason, color, verdict.would_deny.into(), index, threshold, 0];
+    let words = [u64::from_le_bytes(start), limit, remaining, retry_after, reset_after, delay];
+    out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+}
+
+/// The [`Reply::Decision`] at the front of `input`, if a whole one is there. It has
+/// [`DECISION_BYTES`].
+#[inline(always)]
+pub fn decode_decision(input: &[u8]) -> Option<(Verdict, u8)> {
+    let mut fields = Fields(input.get(..DECISION_BYTES)?);
+    let [DECISION, outcome, reason, color, flags, index, threshold, _] = fields.array()? else {
+        return None;
+    };
+    let verdict = Verdict {
+        outcome: Outcome::from_code(outcome)?,
+        reason: Reason::from_code(reason)?,
+        color: Color::from_code(color),
+        would_deny: flags & 1 != 0,
+        threshold,
+        limit: fields.u64()?,
+        remaining: fields.u64()?,
+        retry_after: fields.u64()?,
+        reset_after: fields.u64()?,
+        delay: fields.u64()?,
+    };
+    Some((verdict, index))
+}
+
 /// The reply at the front of `input` and its length, or `None` until all of it is there.
-#[inline]
 pub fn decode_reply(input: &[u8]) -> Result<Option<(Reply, usize)>> {
+    if let Some((verdict, index)) = decode_decision(input) {
+        return Ok(Some((Reply::Decision(verdict, index), DECISION_BYTES)));
+    }
     let mut fields = Fields(input);
     let Some(start) = fields.array::<8>() else { return Ok(None) };
     let length = match start {
@@ -146,25 +165,9 @@ pub fn decode_reply(input: &[u8]) -> Result<Option<(Reply, usize)>> {
     Ok(Some((decode_payload(start, payload).ok_or_else(unreadable)?, start.len() + length)))
 }
 
-#[inline]
 fn decode_payload(start: [u8; 8], payload: &[u8]) -> Option<Reply> {
     let mut fields = Fields(payload);
     Some(match start {
-        [DECISION, outcome, reason, color, flags, index, threshold, _] => {
-            let verdict = Verdict {
-                outcome: Outcome::from_code(outcome)?,
-                reason: Reason::from_code(reason)?,
-                color: Color::from_code(color),
-                would_deny: flags & 1 != 0,
-                threshold,
-                limit: fields.u64()?,
-                remaining: fields.u64()?,
-                retry_after: fields.u64()?,
-                reset_after: fields.u64()?,
-                delay: fields.u64()?,
-            };
-            Reply::Decision(verdict, index)
-        }
         [ERROR, code, ..] => {
             let kind = ErrorKind::from_code(code).unwrap_or(ErrorKind::Io);
             Reply::Error(Error::new(kind, String::from_utf8_lossy(payload)))

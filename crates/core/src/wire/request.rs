@@ -8,7 +8,7 @@ use arrayvec::{ArrayString, ArrayVec};
 
 use super::{Fields, MAX_FRAME_BYTES, malformed};
 use crate::config::MAX_NAME_BYTES;
-use crate::key::MAX_KEY_PARTS;
+use crate::key::{Identity, MAX_KEY_BYTES, MAX_KEY_PARTS};
 use crate::suggest::quoted;
 use crate::{Burst, Call, Color, Error, ErrorKind, Key, Op, Result};
 
@@ -61,7 +61,8 @@ pub enum FrameType {
     Health,
     /// The HTTP rules.
     Rules,
-    /// The bans, overrides and grants of the zone that the body names, or of all.
+    /// The bans, overrides and grants of the zone that the body names, or of all; or those of one
+    /// key, as [`encode_subject`] names it.
     Orders,
     /// What the item's zone stores for its key.
     Identify,
@@ -95,8 +96,11 @@ impl FrameType {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_code(code: u8) -> Option<Self> {
+        if code == Op::Check as u8 {
+            return Some(Self::Each(Op::Check));
+        }
         let other = || Self::OTHERS.iter().find(|row| row.0 == code).map(|row| row.1);
         Op::from_code(code).map(Self::Each).or_else(other)
     }
@@ -120,18 +124,15 @@ impl Frame<'_> {
 }
 
 /// The frame at the front of `input`, or `None` until all of it is there.
-#[inline]
+#[inline(always)]
 pub fn decode_frame(input: &[u8]) -> Result<Option<Frame<'_>>> {
     let mut fields = Fields(input);
     let Some(length) = fields.u32().map(|length| length as usize) else { return Ok(None) };
     if !(1..=MAX_FRAME_BYTES).contains(&length) {
-        return Err(malformed(format!(
-            "a frame of {length} bytes is not allowed; its size is from 1 to {MAX_FRAME_BYTES}"
-        )));
+        return Err(wrong_length(length));
     }
     let Some(code) = fields.u8() else { return Ok(None) };
-    let kind = FrameType::from_code(code)
-        .ok_or_else(|| malformed(format!("unknown frame type {code}")))?;
+    let kind = FrameType::from_code(code).ok_or_else(|| unknown_type(code))?;
     Ok(fields.bytes(length - 1).map(|body| Frame { kind, body }))
 }
 
@@ -150,6 +151,18 @@ pub fn encode_frame<T>(
     filled
 }
 
+/// The body that names one key of `zone`: the name, a NUL, and what the zone stores for the key.
+pub fn encode_subject(zone: &str, key: Identity) -> Vec<u8> {
+    [zone.as_bytes(), &[0], key.map(u64::to_le_bytes).as_flattened()].concat()
+}
+
+/// The zone's name and the key, if `body` is from [`encode_subject`].
+pub fn decode_subject(body: &[u8]) -> Option<(&[u8], Identity)> {
+    let (name, key) = body.split_last_chunk::<{ size_of::<Identity>() }>()?;
+    let mut fields = Fields(key);
+    Some((name.strip_suffix(&[0])?, [fields.u64()?, fields.u64()?]))
+}
+
 /// Room for the parts of a decoded key.
 pub type KeyParts<'a> = ArrayVec<Key<'a>, MAX_KEY_PARTS>;
 
@@ -165,8 +178,21 @@ pub struct Item<'a> {
 }
 
 /// Appends `item`, or nothing if it cannot be sent.
-#[inline]
+#[inline(always)]
 pub fn encode_item(out: &mut Vec<u8>, item: &Item<'_>) -> Result<()> {
+    match item.key {
+        Key::Text(text)
+            if text.len() <= MAX_KEY_BYTES && item.call.is_plain() && item.call.max_delay == 0 =>
+        {
+            out.extend_from_slice(&item.zone.to_le_bytes());
+            encode_form(out, TEXT, |out| out.extend_from_slice(text));
+            Ok(())
+        }
+        _ => encode_any_item(out, &{ *item }),
+    }
+}
+
+fn encode_any_item(out: &mut Vec<u8>, item: &Item<'_>) -> Result<()> {
     let Call { cost, max_delay, tier, rate, capacity, color, .. } = item.call;
     let parts = item.key.parts()?;
     if let Some(tier) = tier.filter(|tier| tier.len() > MAX_NAME_BYTES) {
@@ -219,7 +245,7 @@ pub fn encode_item(out: &mut Vec<u8>, item: &Item<'_>) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn encode_form(out: &mut Vec<u8>, form: u8, fill: impl FnOnce(&mut Vec<u8>)) {
     out.extend_from_slice(&[form, 0, 0]);
     let start = out.len();
@@ -261,6 +287,18 @@ pub fn decode_item<'a: 'b, 'b>(
         form => decode_part(form, key)?,
     };
     Ok(Item { zone, key, call: call? })
+}
+
+/// Takes the item at the front of `body` if it has a key of one part and no arguments, as most do.
+/// Gives its zone and its key.
+#[inline(always)]
+pub fn decode_plain_item<'a>(body: &mut &'a [u8]) -> Option<(u16, Key<'a>)> {
+    let mut fields = Fields(body);
+    let zone = fields.u16()?;
+    let (form @ (TEXT | IP), key) = decode_form(&mut fields).ok()? else { return None };
+    let key = decode_part(form, key).ok()?;
+    *body = fields.0;
+    Some((zone, key))
 }
 
 #[inline(always)]
@@ -342,6 +380,18 @@ fn decode_more(fields: &mut Fields<'_>) -> Result<Call<'static>> {
         duration,
         ..Call::new()
     })
+}
+
+#[cold]
+fn wrong_length(length: usize) -> Error {
+    malformed(format!(
+        "a frame of {length} bytes is not allowed; its size is from 1 to {MAX_FRAME_BYTES}"
+    ))
+}
+
+#[cold]
+fn unknown_type(code: u8) -> Error {
+    malformed(format!("unknown frame type {code}"))
 }
 
 #[cold]

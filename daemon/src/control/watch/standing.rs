@@ -1,7 +1,5 @@
 //! One key's standing in one zone: what its next call would get, why, and until when.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::time::Duration;
 
 use ratezone::{
@@ -10,7 +8,7 @@ use ratezone::{
 };
 use ratezone_core::Shape;
 use ratezone_core::config::Settings;
-use ratezone_core::key::{Identifier, Role, Secret};
+use ratezone_core::key::{Identifier, Secret};
 use ratezone_core::units::grouped;
 use serde_json::{Value, json};
 
@@ -19,13 +17,10 @@ use super::shown::{self, span};
 use crate::control::json::{Json, describe_order};
 
 /// Looks keys up, all at about one time.
-pub(super) struct Inspector<'a> {
-    limiter: &'a Limiter,
+pub(super) struct Inspector {
     pub zone_names: Vec<String>,
     pub recent: Recent,
     now: u64,
-    /// By zone, since a listing reads the whole table.
-    orders: RefCell<HashMap<&'static str, Vec<Order>>>,
 }
 
 pub(super) struct Standing {
@@ -44,13 +39,13 @@ pub(super) struct Standing {
     now: u64,
 }
 
-impl<'a> Inspector<'a> {
-    pub(super) fn new(limiter: &'a Limiter) -> Result<Self> {
+impl Inspector {
+    pub(super) fn new(limiter: &Limiter) -> Result<Self> {
         let mut recent = Recent::new(WINDOW);
         let mut seen = limiter.observe(recent.wanted())?;
         recent.add(&mut seen);
         let zone_names = seen.zones.into_iter().map(|zone| zone.0.name).collect();
-        Ok(Self { limiter, zone_names, recent, now: seen.time, orders: RefCell::default() })
+        Ok(Self { zone_names, recent, now: seen.time })
     }
 
     pub(super) fn standing(&self, zone: &Zone, key: Key<'_>, call: Call<'_>) -> Result<Standing> {
@@ -71,8 +66,7 @@ impl<'a> Inspector<'a> {
             _ => key,
         };
         let key = Identifier::new(&settings.keys, Secret::default()).name(named, digest.0);
-        let orders =
-            if decision.degraded() { Vec::new() } else { self.orders_on(zone.name(), digest)? };
+        let orders = if decision.degraded() { Vec::new() } else { orders_on(zone, digest)? };
         let (cost, now, is_concealed) = (call.cost, self.now, false);
         Ok(Standing {
             settings,
@@ -86,18 +80,13 @@ impl<'a> Inspector<'a> {
             now,
         })
     }
+}
 
-    fn orders_on(&self, zone: &'static str, key: Digest) -> Result<Vec<Order>> {
-        let mut known = self.orders.borrow_mut();
-        if !known.contains_key(zone) {
-            let listed = match self.limiter.orders(Some(zone)) {
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
-                listed => listed?,
-            };
-            known.insert(zone, listed);
-        }
-        let is_its = |order: &&Order| Role::ban(order.identity) == Role::ban(key.0);
-        Ok(known[zone].iter().filter(is_its).cloned().collect())
+/// Only an administrator sees any.
+fn orders_on(zone: &Zone, key: Digest) -> Result<Vec<Order>> {
+    match zone.orders_on(key) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),
+        listed => listed,
     }
 }
 

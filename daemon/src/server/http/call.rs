@@ -7,13 +7,16 @@ use super::routes::{Exchange, Served};
 use crate::control::json::{self, Json};
 use crate::control::trace::{Answer, Line, Venue};
 
-/// A call may wait for a lock, so it is never made on the loop that serves the proxies.
+/// A longer body is not read on the loop that serves the proxies.
+const SHORT_BODY_BYTES: usize = 4 << 10;
+
 pub(super) fn check(exchange: &mut Exchange<'_>) -> Served {
-    if !exchange.may_block {
+    if !exchange.may_block && exchange.request.body.len() > SHORT_BODY_BYTES {
         return Served::WouldBlock;
     }
     match decide(exchange) {
-        Ok(body) => exchange.response.send(200, "application/json", &body),
+        Ok(None) => return Served::WouldBlock,
+        Ok(Some(body)) => exchange.response.send(200, "application/json", &body),
         Err(error) => {
             let status = match error.kind() {
                 ErrorKind::UnknownZone => 404,
@@ -27,21 +30,26 @@ pub(super) fn check(exchange: &mut Exchange<'_>) -> Served {
     Served::Now
 }
 
-fn decide(exchange: &Exchange<'_>) -> Result<String> {
+fn decide(exchange: &Exchange<'_>) -> Result<Option<String>> {
     let body = &*exchange.request.body;
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let line: Line<'_> = serde_json::from_slice(body).map_err(|error| {
         let example = r#"{"zone": "api", "key": "user:42"}"#;
         Error::argument(format!("the body is not a call such as {example}: {error}"))
     })?;
-    Ok(match line.perform(&Endpoint(&exchange.context.limiter))? {
+    let venue = Endpoint(&exchange.context.limiter);
+    let answer = match exchange.may_block {
+        true => Some(line.perform(&venue)?),
+        false => line.try_perform(&venue)?,
+    };
+    Ok(answer.map(|answer| match answer {
         Answer::One(decision) => format!("{}\n", Json(&decision)),
         Answer::Held(decision, token) => json::with_token(&decision, &token) + "\n",
         Answer::Many(decisions) => {
             let decisions: Vec<_> = decisions.iter().map(|it| Json(it).to_string()).collect();
             format!("[{}]\n", decisions.join(","))
         }
-    })
+    }))
 }
 
 /// Its callers are anonymous, and nothing tells of their death.

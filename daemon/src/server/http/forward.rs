@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
-use ratezone::http::{Header, HeaderName, Peer, Request, Rules, Verdict};
+use ratezone::http::{Header, Peer, Request, Rules, Verdict};
 
 use super::message::{MAX_HEADERS, Message, Response};
 use super::routes::{Exchange, Served};
@@ -116,21 +116,12 @@ fn refuse(
 ) {
     // Envoy takes a 5xx for a failure of the check, and may then let the request through.
     let status = if proxy == Proxy::Envoy && status >= 500 { 429 } else { status };
-    let refusal = verdict.refusal_as(status, accept);
+    let (content_type, body) = verdict.refusal_body(status, accept);
     response.status(if proxy == Proxy::Nginx { 403 } else { status });
-    let mut content_type = "";
-    for (name, value) in &refusal.headers {
-        match name {
-            HeaderName::ContentLength => {}
-            // The snippet writes its own, and nginx spends time on each header that it is sent.
-            HeaderName::CacheControl if proxy == Proxy::Nginx => {}
-            HeaderName::ContentType if proxy == Proxy::Nginx => content_type = value,
-            _ => response.header(name.as_str(), value),
-        }
-    }
+    verdict.headers(status, |name, value| response.header(name.as_str(), value));
     match proxy {
-        Proxy::Nginx => finish_for_nginx(response, status, content_type, &refusal.body),
-        _ => response.finish(&refusal.body),
+        Proxy::Nginx => finish_for_nginx(response, status, content_type, &body),
+        _ => response.finish_as(content_type, &body),
     }
 }
 
@@ -144,7 +135,7 @@ pub(super) fn refuse_for_nginx(response: &mut Response<'_>, status: u16, kind: &
 fn finish_for_nginx(response: &mut Response<'_>, status: u16, content_type: &str, body: &str) {
     response.header("Ratezone-Status", itoa::Buffer::new().format(status));
     response.header("Ratezone-Type", content_type);
-    response.header("Ratezone-Body", &body.replace('\n', ""));
+    response.header_of_lines("Ratezone-Body", body);
     response.finish("");
 }
 

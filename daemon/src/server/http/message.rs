@@ -148,8 +148,16 @@ impl Response<'_> {
         self.push(&["HTTP/1.1 ", digits.format(status), " ", phrase, "\r\n"]);
     }
 
+    #[inline]
     pub(super) fn header(&mut self, name: &str, value: &str) {
         self.push(&[name, ": ", value, "\r\n"]);
+    }
+
+    /// A header whose value is `text` without its line feeds.
+    pub(super) fn header_of_lines(&mut self, name: &str, text: &str) {
+        self.push(&[name, ": "]);
+        text.split_terminator('\n').for_each(|line| self.push(&[line]));
+        self.push(&["\r\n"]);
     }
 
     pub(super) fn finish(&mut self, body: &str) {

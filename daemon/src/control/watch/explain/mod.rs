@@ -138,7 +138,7 @@ fn request(text: &str) -> Result<(String, String)> {
     }
 }
 
-fn print(report: &Report, inspector: &Inspector<'_>, out: &mut Output) {
+fn print(report: &Report, inspector: &Inspector, out: &mut Output) {
     let recent = &inspector.recent;
     out.line(report.answer(recent));
     let is_shown = |it: &&Finding| report.rules.is_some() || it.is_notable(recent);
@@ -173,7 +173,7 @@ fn print(report: &Report, inspector: &Inspector<'_>, out: &mut Output) {
     }
 }
 
-fn print_json(report: &Report, inspector: &Inspector<'_>, out: &mut Output) {
+fn print_json(report: &Report, inspector: &Inspector, out: &mut Output) {
     let recent = &inspector.recent;
     let findings = report.findings.iter().map(|finding| {
         let mut fields = finding.standing.to_json(recent);

@@ -31,7 +31,7 @@ pub(super) struct Customer {
 
 struct Search<'a> {
     limiter: &'a Limiter,
-    inspector: &'a Inspector<'a>,
+    inspector: &'a Inspector,
     customer: &'a Customer,
     report: Report,
     /// Where in the report each zone and key is, by its tier and its burst.
@@ -42,7 +42,7 @@ struct Search<'a> {
 
 pub(super) fn run(
     limiter: &Limiter,
-    inspector: &Inspector<'_>,
+    inspector: &Inspector,
     rules: Arc<RuleSet>,
     customer: &Customer,
 ) -> Result<Report> {
