@@ -16,22 +16,22 @@ use std::hash::Hasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use arrayvec::{ArrayString, ArrayVec};
-use siphasher::sip128::{Hash128, Hasher128, SipHasher13};
+use siphasher::sip128::{Hasher128, SipHasher13};
 
+use super::address::{address_in, tidy_address};
 use super::fold::{simply_folded, with_folded};
 use super::naming::address_of;
-use super::{Key, MAX_KEY_BYTES, Role, invalid};
+use super::packing::{Bytes, INLINE_BYTES, digest, inline};
+use super::{Key, MAX_KEY_BYTES, Role, empty, invalid};
+use crate::Result;
 use crate::guard::login::Source;
-use crate::suggest::quoted;
 use crate::vocabulary::vocabulary;
-use crate::{Error, Result};
 
 /// What a zone stores for a key. It is never all zero.
 pub type Identity = [u64; 2];
 /// The key of a runtime directory's digests.
 pub type Secret = [u64; 2];
 
-const INLINE_BYTES: usize = 15;
 pub(super) const PARTS_FORM: u64 = 16;
 pub(super) const IPV4_FORM: u64 = 36;
 pub(super) const IPV6_FORM: u64 = 38;
@@ -316,113 +316,4 @@ impl Identifier {
     fn hasher(&self, form: u64) -> SipHasher13 {
         SipHasher13::new_with_keys(self.secret[0] ^ form, self.secret[1])
     }
-}
-
-/// Bytes on their way to an identity: kept while they are few, hashed once they are many.
-struct Bytes {
-    pending: ArrayVec<u8, 128>,
-    hasher: SipHasher13,
-    hashed: bool,
-    /// Whether any part is not empty.
-    has_text: bool,
-}
-
-impl Bytes {
-    fn new(hasher: SipHasher13, always_hashed: bool) -> Self {
-        Self { pending: ArrayVec::new(), hasher, hashed: always_hashed, has_text: false }
-    }
-
-    #[inline(always)]
-    fn push(&mut self, bytes: &[u8]) {
-        if self.pending.try_extend_from_slice(bytes).is_err() {
-            self.spill(bytes);
-        }
-    }
-
-    #[cold]
-    fn spill(&mut self, bytes: &[u8]) {
-        self.hasher.write(&self.pending);
-        self.hasher.write(bytes);
-        self.pending.clear();
-        self.hashed = true;
-    }
-
-    /// Adds one part after its length, so that parts cannot run together.
-    #[inline(always)]
-    fn push_part(&mut self, pieces: &[&[u8]]) {
-        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-        self.has_text |= length > 0;
-        match u8::try_from(length) {
-            Ok(short) if short < u8::MAX => self.push(&[short]),
-            _ => self.push(&((length as u64) << 8 | 0xff).to_le_bytes()),
-        }
-        pieces.iter().for_each(|piece| self.push(piece));
-    }
-
-    #[inline(always)]
-    fn finish(&self, form: u64) -> Identity {
-        if !self.hashed && self.pending.len() <= INLINE_BYTES {
-            return inline(&self.pending, form);
-        }
-        digest(self.hasher.hash(&self.pending))
-    }
-}
-
-/// Packs 1 to 15 bytes with overlapping loads, which is faster than a copy of unknown length.
-#[inline(always)]
-fn inline(bytes: &[u8], form: u64) -> Identity {
-    let length = bytes.len();
-    let top = (form + length as u64) << 56;
-    if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        let rest = u64::from_le_bytes(last) >> 8 >> (8 * (INLINE_BYTES - length));
-        [u64::from_le_bytes(first), rest | top]
-    } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        let word = |half| u64::from(u32::from_le_bytes(half));
-        [word(first) | word(last) << (8 * (length - 4)), top]
-    } else {
-        let byte = |at: usize| bytes.get(at).map_or(0, |&byte| u64::from(byte) << (8 * at));
-        [byte(0) | byte(1) | byte(2), top]
-    }
-}
-
-#[inline]
-fn digest(hash: Hash128) -> Identity {
-    [hash.h1, hash.h2 | 1 << 63]
-}
-
-/// The address that `part` is or spells. An IPv4-mapped address is the IPv4 one.
-#[inline(always)]
-pub(super) fn address_in(part: Key<'_>) -> Result<IpAddr> {
-    match part {
-        Key::Ip(address) => Ok(address.to_canonical()),
-        Key::Text(text) => tidy_address(text).map_or_else(|| untidy_address(text), Ok),
-        _ => Err(invalid("the zone's keys are IP addresses, and this one is a number")),
-    }
-}
-
-#[inline(always)]
-fn tidy_address(text: &[u8]) -> Option<IpAddr> {
-    Some(str::from_utf8(text).ok()?.parse::<IpAddr>().ok()?.to_canonical())
-}
-
-#[cold]
-fn untidy_address(text: &[u8]) -> Result<IpAddr> {
-    let text = String::from_utf8_lossy(text.trim_ascii());
-    if text.is_empty() {
-        return Err(empty());
-    }
-    // Sockets report a link-local peer with its interface: `fe80::1%eth0`.
-    let without_interface = || text.split_once('%')?.0.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
-    let address = text.parse().ok().or_else(without_interface).ok_or_else(|| {
-        invalid(format!(
-            "the key {} is not an IP address; write one such as 192.0.2.7 or 2001:db8::7, with no port",
-            quoted(&text)
-        ))
-    })?;
-    Ok(address.to_canonical())
-}
-
-#[cold]
-fn empty() -> Error {
-    invalid("the key is empty; pass the identity to count, or a fixed word for one shared limit")
 }

@@ -1,8 +1,10 @@
 //! Keys as callers give them, and the identities that zones store.
 
+mod address;
 mod fold;
 mod identity;
 mod naming;
+mod packing;
 mod role;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -116,4 +118,9 @@ impl<'a, const N: usize> From<&'a [u8; N]> for Key<'a> {
     fn from(bytes: &'a [u8; N]) -> Self {
         Key::Text(bytes)
     }
+}
+
+#[cold]
+fn empty() -> Error {
+    invalid("the key is empty; pass the identity to count, or a fixed word for one shared limit")
 }

@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayString;
 
-use super::identity::{IPV4_FORM, IPV6_FORM, PARTS_FORM, address_in};
+use super::address::address_in;
+use super::identity::{IPV4_FORM, IPV6_FORM, PARTS_FORM};
 use super::{Identifier, Identity, Key, KeyKind, Role, invalid};
 use crate::Result;
 use crate::suggest::quoted;

@@ -1,11 +1,12 @@
 //! The socket protocol, as `docs/protocol.md` gives it. Integers are little-endian.
 
+mod frame;
+mod item;
 mod reply;
-mod request;
 
+pub use frame::{Frame, FrameType, decode_frame, decode_subject, encode_frame, encode_subject};
+pub use item::{Item, KeyParts, decode_item, decode_plain_item, encode_item};
 pub use reply::{DECISION_BYTES, Reply, ZoneInfo, decode_decision, decode_reply, encode_decision};
-pub use request::{Frame, FrameType, Item, KeyParts, decode_frame, decode_item, decode_plain_item};
-pub use request::{decode_subject, encode_frame, encode_item, encode_subject};
 
 use crate::{Error, ErrorKind, Result};
 
