@@ -211,11 +211,9 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
         if let Some(vacancy) = self.in_roomy_set(sets) {
             return Ok(Some(vacancy));
         }
-        // A live entry at the key's home is a sign that the second set will be read too.
-        memory::prefetch(&self.table.slots, sets[0] * WAYS, WAYS);
-        let home = self.table.entry_at(self.table.home(&self.place));
-        if !self.shape.has_recovered(home.identity(), home.head, self.now) {
-            memory::prefetch(&self.table.slots, sets[1] * WAYS, WAYS);
+        // Its reads decide nothing, and each would multiply the schedules that the model explores.
+        if !cfg!(loom) {
+            self.prefetch(sets);
         }
         let (first_room, first) = self.scan(sets[0], SPARE);
         let best = match first_room {
@@ -236,6 +234,15 @@ impl<'a, F: Fn(usize) -> bool> Search<'a, F> {
         }) {
             Some(entry) => Err(self.table.blocker(Target::Slot(entry.index), entry.version)),
             None => Ok(None),
+        }
+    }
+
+    /// A live entry at the key's home is a sign that the second set will be read too.
+    fn prefetch(&self, sets: [usize; 2]) {
+        memory::prefetch(&self.table.slots, sets[0] * WAYS, WAYS);
+        let home = self.table.entry_at(self.table.home(&self.place));
+        if !self.shape.has_recovered(home.identity(), home.head, self.now) {
+            memory::prefetch(&self.table.slots, sets[1] * WAYS, WAYS);
         }
     }
 

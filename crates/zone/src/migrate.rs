@@ -73,7 +73,10 @@ impl Worker {
             Lookup::Absent(Word::SEALED) => return Err(Setback::Sealed),
             Lookup::Absent(gate) => Change::gate(table, table.first_set(&place), gate),
             // Someone has moved it since it was read, and this fails; or the old table is damaged.
-            Lookup::Found(_) => return commit(&[leave], &|| ()),
+            Lookup::Found(twin) if twin.slot.lock.is_still(twin.version) => {
+                return commit(&[leave], &|| ());
+            }
+            Lookup::Found(_) => return Err(Setback::Conflict),
             Lookup::Blocked(blocker) => return Err(Setback::Blocked(blocker)),
         };
         let search = Search { table, shape, place, now, is_taken: |_| false };

@@ -385,14 +385,6 @@ impl Table {
 
     #[inline]
     pub(crate) fn find(&self, place: &Place) -> Lookup<'_> {
-        // A key's usage is mostly there, and at home. Other entries are mostly absent.
-        if self.is_cached
-            && Role::of(place.identity) == Role::Usage
-            && let Some(hit) = self.hit_at(self.home(place), place)
-            && !hit.version.is_held()
-        {
-            return Lookup::Found(hit.read());
-        }
         let first = self.first_set(place);
         let gate = self.sets[first].gate.read();
         for set in [first, self.second_set(place)] {
