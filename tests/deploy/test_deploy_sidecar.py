@@ -66,6 +66,9 @@ class Pod:
     def passes(self, probe):
         return self.sidecar.run(*SIDECAR[probe]["exec"]["command"], status=None).returncode == 0
 
+    def is_well(self):
+        return self.sidecar.run("ratectl", "health", status=None).returncode == 0
+
     @contextlib.contextmanager
     def start_sidecar(self):
         with self.sidecar.start(*ENTRYPOINT, *SIDECAR["args"]) as process:
@@ -116,11 +119,22 @@ def test_a_bad_config_map_is_reported_and_does_not_get_the_sidecar_killed(pod):
     pod.update_config(ZONES)
     with pod.start_sidecar():
         pod.update_config('zones.slow.rat = "10/year"')
-        wait_until(lambda: not pod.passes("startupProbe"), "the update is refused")
+        wait_until(lambda: not pod.is_well(), "the update is refused")
         assert '"rat"' in pod.sidecar.run("ratectl", "health", status=1).stdout
         assert pod.passes("livenessProbe") and pod.left() == 3
         pod.update_config(ZONES)
-        wait_until(lambda: pod.passes("startupProbe"), "it is healthy again")
+        wait_until(pod.is_well, "it is healthy again")
+
+
+def test_a_damaged_snapshot_does_not_hold_the_application_back(pod):
+    pod.update_config(ZONES)
+    with pod.start_sidecar() as sidecar:
+        sidecar.signal(signal.SIGTERM)
+        assert sidecar.wait(PATIENCE) == 0
+    (snapshot,) = (path for it in pod.volumes.values() for path in it.rglob("*.snapshot"))
+    snapshot.write_bytes(b"garbage")
+    with pod.start_sidecar():
+        assert not pod.is_well()
 
 
 def test_a_hung_sidecar_fails_its_probe_and_its_restart_loses_nothing(pod):

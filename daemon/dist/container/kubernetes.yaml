@@ -33,14 +33,14 @@ spec:
           # A sidecar: it is ready before the application starts, and stops after it.
           restartPolicy: Always
           args: [--config, /etc/ratezone/ratezone.toml, --watch-config]
+          # Status 1 is a daemon that decides and has a problem, such as a damaged snapshot or a
+          # refused ConfigMap. A restart mends neither, and could not start with the new zones.
           startupProbe:
             exec:
-              command: [ratectl, health]
+              command: [sh, -c, "ratectl health || [ $? -eq 1 ]"]
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 60
-          # Status 1 is a daemon that answers and has a problem, such as a refused ConfigMap. It
-          # still serves its old zones, and could not start again with the new ones.
           livenessProbe:
             exec:
               command: [sh, -c, "ratectl health || [ $? -eq 1 ]"]
