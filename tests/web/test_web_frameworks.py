@@ -8,7 +8,7 @@ from wsgiref.validate import validator
 import flask
 import httpx
 import pytest
-from fastapi import APIRouter, Depends, FastAPI, Header, Request, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response, WebSocket
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 import ratezone
@@ -218,6 +218,19 @@ def test_the_dependency_answers_a_refused_block_or_function(limiter, path):
         (refusal,) = get(app, path)
     zone = "site" if path == "/decorated" else "jobs"
     assert (refusal.status_code, refusal.json()["violated-policies"], entered) == (429, [zone], [])
+
+
+def test_the_dependency_leaves_a_refused_block_to_the_applications_handler(limiter):
+    app, jobs = FastAPI(dependencies=[Depends(rate_limit(limiter))]), limiter.zone("jobs")
+    app.add_exception_handler(ratezone.RateLimitedError, lambda *_: Response(status_code=418))
+
+    @app.get("/hold")
+    def hold():
+        with jobs.acquire("ann"):
+            pass
+
+    with jobs.acquire("ann"):
+        assert [answer.status_code for answer in get(app, "/hold")] == [418]
 
 
 def test_the_dependency_refuses_a_websocket(limiter):

@@ -46,10 +46,14 @@ def require(decision: _Decided) -> _Decided:
     return decision
 
 
+def _handlers(scope: Any) -> dict[Any, Any]:
+    handlers: dict[Any, Any] = scope.get("starlette.exception_handlers", ({},))[0]
+    return handlers
+
+
 def _handle_refusals(scope: Any) -> None:
     # Where Starlette keeps its handlers elsewhere, it answers as for any HTTPException.
-    handlers = scope.get("starlette.exception_handlers", ({},))[0]
-    handlers.setdefault(RequestRefusedError, send_refusal)
+    _handlers(scope).setdefault(RequestRefusedError, send_refusal)
 
 
 def rate_limit(
@@ -61,7 +65,8 @@ def rate_limit(
     """A dependency that gives the `Verdict`, or raises `RequestRefusedError`.
 
     `user` and `tier` are dependencies, which give the user's id and the name of a tier, or None.
-    A `RateLimitedError` from the route, as of a refused hold, becomes a `RequestRefusedError` too.
+    A `RateLimitedError` from the route, as of a refused hold, becomes a `RequestRefusedError` too,
+    unless the application has a handler for it.
     """
     gate = Gate(_http.require_limiter(limiter), "asgi", True)
     # A dependency costs FastAPI more than the decision does, so none stands in for an absent one.
@@ -89,6 +94,8 @@ def rate_limit(
             _handle_refusals(scope)
             raise
         except RateLimitedError as error:
+            if not _handlers(scope).keys().isdisjoint(type(error).__mro__):
+                raise
             _handle_refusals(scope)
             raise RequestRefusedError(Verdict._of(error.decision)) from error
         finally:
