@@ -144,7 +144,7 @@ impl Call<'_> {
         let is_taken = handover.look(worker, page, true).is_ok();
         let (plan, spent) =
             (&local.question().plan, page.booking.as_ref().map_or(0, |booking| booking.spent));
-        // A key that is named by its digest is another key to the workers.
+        // Whoever names a key by its digest is not the caller that the slices are for.
         if !matches!(question.key.parts(), Ok([Key::Digest(_)])) || page.terms.is_none() {
             page.terms = Some(Terms {
                 limit: question.plan.limit.clone(),

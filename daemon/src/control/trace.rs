@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use ratezone::{
     Actual, Call, Decision, Digest, Error, Key, Limiter, Login, Op, Request, Result, Zone,
 };
+use ratezone_core::MAX_REQUESTS;
 use ratezone_core::config::AlgorithmName;
 use ratezone_core::units::{parse_count, parse_time};
 use serde::Deserialize;
@@ -169,7 +170,7 @@ impl<'a> Line<'a> {
     pub(crate) fn try_perform(&self, venue: &impl Venue) -> Result<Option<Answer>> {
         let lines = match (self.action()?, &self.requests) {
             (Action::One(Op::Check), _) => std::slice::from_ref(self),
-            (Action::All(Op::Check), Some(several)) => several,
+            (Action::All(Op::Check), Some(several)) if several.len() <= MAX_REQUESTS => several,
             _ => return Ok(None),
         };
         let decided = Self::with_requests(lines, Op::Check, venue, |requests| match requests {

@@ -13,7 +13,7 @@ const MINUTE: u64 = 60 * SECOND;
 const MAX_FAILURES: u64 = 100;
 
 fn duration(table: &Table<'_>, name: &str) -> Result<Option<u64>> {
-    table.read(name, |value| value.duration("10m", "1ms", "2 years"))
+    table.read(name, |value| value.duration("10m", "1ms", "732day"))
 }
 
 fn rate(table: &Table<'_>, name: &str, example: &str) -> Result<Option<Rate>> {
