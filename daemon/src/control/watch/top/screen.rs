@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
@@ -57,7 +57,9 @@ impl Screen {
             if std::mem::take(&mut has_changed) {
                 terminal.draw(|frame| self.draw(frame))?;
             }
-            if event::poll(due.saturating_duration_since(Instant::now()).min(PATIENCE))? {
+            // Given no time at all, it would not look for keys.
+            let wait = due.saturating_duration_since(Instant::now());
+            if event::poll(wait.clamp(Duration::from_millis(1), PATIENCE))? {
                 if !self.obey(&event::read()?) {
                     break;
                 }
