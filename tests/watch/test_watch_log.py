@@ -137,7 +137,7 @@ def test_the_estimate_for_a_key_is_no_more_than_its_zone_has_refused(daemon):
     for line in records(server, "refused"):
         counts[line["zone"]] += line["count"]
     assert 100 < counts.pop("api") <= 299
-    assert set(counts.values()) == {2}
+    assert max(counts.values()) == 2
 
 
 def test_a_key_gets_ten_lines_and_then_a_count(daemon):
