@@ -103,7 +103,8 @@ def measure(programs: dict[str, Path], case: Case) -> None:
     times = {call: {name: list[float]() for name in programs} for call in case.calls}
     filling, turns = range(case.keys.filling()), stretches(case.keys)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
-        Path(home, "config").write_text(f"zones.bench = {case.zone}\n{RULE}")
+        rules = RULE if "http" in case.calls else ""
+        Path(home, "config").write_text(f"zones.bench = {case.zone}\n{rules}")
         Path(home, "keys").write_text("".join(f"{line_of(key)}\n" for key in case.keys.traffic))
         arguments = [f"{home}/config", f"{home}/run", f"{home}/keys", case.form]
         for order in itertools.permutations(programs):
