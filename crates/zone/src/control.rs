@@ -16,7 +16,7 @@ use crate::catalog::{Catalog, Listing};
 use crate::crash;
 use crate::events::{CHANNELS, Channel, Ring};
 use crate::journal::Lane;
-use crate::memory::{self, AtomicU64, One, Region};
+use crate::memory::{self, AtomicU64, Mapping, One, Region};
 use crate::presence::{Guest, Presence};
 use crate::zone::Counters;
 
@@ -82,7 +82,7 @@ impl Control {
             }
             _ => return Err(failure(&name, damage("it is not a control file"))),
         }
-        let mapping = memory::map(&file, 0, FIXED_BYTES).map_err(|error| failure(&name, error))?;
+        let mapping = Mapping::of(&file, 0, FIXED_BYTES).map_err(|error| failure(&name, error))?;
         Ok(Self {
             header: Region::within(&mapping, 0, 1).one(0),
             lanes: Region::within(&mapping, size_of::<Header>(), LANES),
@@ -172,7 +172,7 @@ impl Control {
 
     pub(crate) fn counters(&self, at: u64) -> Result<One<[Counters; LANES]>> {
         self.with_file(|file| {
-            Ok(Region::within(&memory::map(file, at / BLOCK * BLOCK, COUNTERS_BYTES)?, 0, 1).one(0))
+            Ok(Region::within(&Mapping::of(file, at / BLOCK * BLOCK, COUNTERS_BYTES)?, 0, 1).one(0))
         })
     }
 

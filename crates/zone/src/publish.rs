@@ -285,6 +285,7 @@ impl Publication<'_> {
                 self.options.access,
             )?;
             memory::reserve(&file, 0, geometry.file_bytes())?;
+            memory::use_huge_pages(&file, geometry.file_bytes() as usize)?;
             geometry.format(&file, id)
         };
         create().map_err(|error| {

@@ -9,16 +9,14 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use memmap2::{MmapMut, MmapRaw};
 use ratezone_core::algorithm::{Head, Record, Records};
 use ratezone_core::key::{Identity, Role, Secret};
 
 use crate::Geometry;
 use crate::lock::{Lock, Word};
-use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, One, Region, fence};
+use crate::memory::{self, AtomicU16, AtomicU32, AtomicU64, Mapping, One, Region, fence};
 
 /// The slots of a set.
 pub(crate) const WAYS: usize = if cfg!(loom) { 2 } else { 30 };
@@ -161,18 +159,18 @@ impl Table {
         if header != expected || geometry.sets == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "its header is damaged"));
         }
-        let mapping = memory::map(file, 0, geometry.file_bytes() as usize)?;
+        let mapping = Mapping::of(file, 0, geometry.file_bytes() as usize)?;
         Ok(Self::within(&mapping, id, geometry, seed))
     }
 
     /// Stands in for a table that cannot be mapped. No journal names its id.
     pub(crate) fn placeholder() -> io::Result<Self> {
         let geometry = Geometry::LEAST;
-        let mapping = MmapMut::map_anon(geometry.file_bytes() as usize)?;
-        Ok(Self::within(&Arc::new(mapping.into()), 0, geometry, Secret::default()))
+        let mapping = Mapping::anonymous(geometry.file_bytes() as usize)?;
+        Ok(Self::within(&mapping, 0, geometry, Secret::default()))
     }
 
-    fn within(mapping: &Arc<MmapRaw>, id: u32, geometry: Geometry, seed: Secret) -> Self {
+    fn within(mapping: &Mapping, id: u32, geometry: Geometry, seed: Secret) -> Self {
         let (sets, records_per_slot) = (geometry.sets as usize, geometry.records as usize);
         let slots_at = HEADER_BYTES + sets * size_of::<Set>();
         let records_at = slots_at + sets * WAYS * size_of::<Slot>();

@@ -1,18 +1,16 @@
 //! Typed views of mapped files. Under loom, the same types on the heap.
 
+mod mapping;
+
 #[cfg(loom)]
 pub(crate) use loom::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
 #[cfg(not(loom))]
 pub(crate) use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::{MmapOptions, MmapRaw};
-
+pub(crate) use self::mapping::{Mapping, reserve, use_huge_pages};
 use crate::table::{Set, WAYS};
 
 /// What may live in shared memory.
@@ -58,13 +56,13 @@ impl<T: Shareable> Region<T> {
     ///
     /// # Panics
     /// If they do not lie, aligned, inside it. Callers size the mapping from the same numbers.
-    pub(crate) fn within(mapping: &Arc<MmapRaw>, offset: usize, count: usize) -> Self {
+    pub(crate) fn within(mapping: &Mapping, offset: usize, count: usize) -> Self {
         let end = size_of::<T>().checked_mul(count).and_then(|bytes| bytes.checked_add(offset));
-        assert!(end.is_some_and(|end| end <= mapping.len()));
-        let start = mapping.as_mut_ptr().wrapping_add(offset).cast::<T>();
+        assert!(end.is_some_and(|end| end <= mapping.length));
+        let start = mapping.at(offset).cast::<T>();
         assert!(start.is_aligned());
         let start = NonNull::new(start).expect("nothing is mapped at address 0");
-        Self { items: NonNull::slice_from_raw_parts(start, count), _owner: mapping.clone() }
+        Self { items: NonNull::slice_from_raw_parts(start, count), _owner: mapping.whole.clone() }
     }
 
     /// `count` zeroed items on the heap.
@@ -115,31 +113,6 @@ impl<T: Shareable> std::ops::Deref for One<T> {
     fn deref(&self) -> &T {
         // SAFETY: `Region::one` made it from a slice of exactly one item.
         unsafe { self.0.items.cast().as_ref() }
-    }
-}
-
-/// Maps `length` bytes of `file` from `offset`. Touching a page past a file's end is a SIGBUS,
-/// so a short file is refused.
-pub(crate) fn map(file: &File, offset: u64, length: usize) -> io::Result<Arc<MmapRaw>> {
-    if offset
-        .checked_add(length as u64)
-        .is_none_or(|end| file.metadata().is_ok_and(|m| end > m.len()))
-    {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file is too short"));
-    }
-    Ok(Arc::new(MmapOptions::new().offset(offset).len(length).map_raw(file)?))
-}
-
-/// Takes the blocks for a range of `file` now: a full file system is then an error here, and not
-/// a SIGBUS in some worker later.
-pub(crate) fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
-    loop {
-        // SAFETY: the descriptor is open, and no memory is passed.
-        match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as _, length as _) } {
-            0 => return Ok(()),
-            libc::EINTR => {}
-            code => return Err(io::Error::from_raw_os_error(code)),
-        }
     }
 }
 
