@@ -209,8 +209,11 @@ impl Worker {
         if A::HAS_RECORDS {
             zone.table.prefetch_records(&place);
         }
+        if zone.table.has_orders(place.identity) {
+            return None;
+        }
         let (ask, now) = (Ask::new(Op::Check, &Call::new(), u64::MAX), self.now_unless_review()?);
-        let hit = free_hit(&zone.table, &place)?;
+        let hit = unlocked_hit(&zone.table, &place)?;
         let verdict = self.step::<true, _>(
             zone,
             algorithm,
@@ -279,9 +282,11 @@ impl Worker {
 /// The key's slot, if it is there, its lock is free, and the key has no ban or override.
 #[inline(always)]
 pub(crate) fn free_hit<'a>(table: &'a Table, place: &Place) -> Option<Hit<'a>> {
-    if table.has_orders(place.identity) {
-        return None;
-    }
+    if table.has_orders(place.identity) { None } else { unlocked_hit(table, place) }
+}
+
+#[inline(always)]
+fn unlocked_hit<'a>(table: &'a Table, place: &Place) -> Option<Hit<'a>> {
     let hit = table.hit(place)?;
     if hit.version.is_held() {
         give_way();

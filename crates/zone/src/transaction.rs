@@ -24,7 +24,9 @@ use crate::write::{Batch, Spot};
 use crate::{Patience, Prepared, Worker, Zone};
 
 /// How far a call has got.
+// With its tag among the verdict's bytes, each copy would be in odd pieces that stall the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Progress {
     /// It is decided. The index is that of the request that the verdict comes from.
     Done(Verdict, usize),
