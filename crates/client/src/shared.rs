@@ -236,6 +236,7 @@ impl Session {
         self.detour.as_mut().map(|detour| detour.run(op, requests))
     }
 
+    #[inline(always)]
     fn attempt(
         &mut self,
         op: Op,

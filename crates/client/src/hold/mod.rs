@@ -94,6 +94,7 @@ impl Limiter {
         self.hold(Op::Acquire, requests, Blocking::Never)
     }
 
+    #[inline(always)]
     fn hold(&self, op: Op, requests: &[Request<'_>], blocking: Blocking) -> Result<Option<Hold>> {
         self.admit(requests)?;
         let (process, number) = number::fresh()?;
@@ -207,6 +208,7 @@ impl Hold {
         self.end(Op::Release, Actual::Estimate, Blocking::Never)
     }
 
+    #[inline(always)]
     fn with_requests<T>(&self, then: impl FnOnce(&mut [Request<'_>]) -> Result<T>) -> Result<T> {
         if let [zone] = &self.zones[..] {
             let mut parts = KeyParts::new();
@@ -223,6 +225,7 @@ impl Hold {
         then(&mut requests)
     }
 
+    #[inline(always)]
     fn end(&self, op: Op, actual: Actual<'_>, blocking: Blocking) -> Result<Option<Decision>> {
         let Some(Zone { limiter, .. }) = self.zones.first() else {
             return Ok(Some(Decision { reason: Reason::NothingHeld, ..self.decision }));
