@@ -89,10 +89,10 @@ impl<T: Held, const SLOTS: usize> Place<'_, T, SLOTS> {
 impl<T, const SLOTS: usize> Drop for Place<'_, T, SLOTS> {
     fn drop(&mut self) {
         // Pairs with the loads of `Handles::claim`.
-        let _ = self.table.free.fetch_update(Release, Relaxed, |free| {
+        self.table.free.update(Release, Relaxed, |free| {
             let skip = (free as u32).wrapping_sub(self.index + 1);
             self.table.slots[self.index as usize].skip.store(skip, Relaxed);
-            Some(with_first(free, self.index))
+            with_first(free, self.index)
         });
     }
 }
@@ -106,7 +106,7 @@ impl<T: Held, const SLOTS: usize> Handles<T, SLOTS> {
 
     /// A call that charges takes its place first, so that a full table costs no quota.
     pub(crate) fn claim(&self) -> Result<Place<'_, T, SLOTS>> {
-        let claimed = self.free.fetch_update(Acquire, Acquire, |free| {
+        let claimed = self.free.try_update(Acquire, Acquire, |free| {
             let skip = self.slots.get(free as u32 as usize)?.skip.load(Relaxed);
             Some(with_first(free, (free as u32 + 1).wrapping_add(skip)))
         });

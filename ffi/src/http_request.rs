@@ -61,7 +61,7 @@ pub struct ratezone_http_request {
 }
 
 /// The header lines that the rules read. There are seldom more than fit on the stack.
-pub(crate) type Wanted<'a> = SmallVec<[Header<'a>; 32]>;
+pub(crate) type Wanted<'a> = SmallVec<Header<'a>, 32>;
 
 impl ratezone_text {
     /// Empty if it is absent. Safety: `bytes` is NULL or has `length` of them.
@@ -75,7 +75,8 @@ impl ratezone_text {
     #[inline(always)]
     unsafe fn optional<'a>(self, what: &str) -> Result<Option<&'a [u8]>> {
         // SAFETY: the caller's promise.
-        Ok(Some(unsafe { self.read(what) }?).filter(|_| !self.bytes.is_null()))
+        let bytes = unsafe { self.read(what) }?;
+        Ok((!self.bytes.is_null()).then_some(bytes))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::zone::Zone;
 
 const SHAPES: &str = "(zone, key), (zone, key, cost) or (zone, key, {\"tier\": ...})";
 
-type Few<T> = SmallVec<[T; 4]>;
+type Few<T> = SmallVec<T, 4>;
 
 /// Runs `action` on `requests`. It gives `None` if finding a zone would block, and may not.
 pub(crate) fn with_requests<T>(

@@ -24,7 +24,7 @@ enum Part<'a> {
 
 /// The parts of one key or of several, end to end.
 #[derive(Default)]
-pub(crate) struct Parts<'a>(SmallVec<[Part<'a>; 4]>);
+pub(crate) struct Parts<'a>(SmallVec<Part<'a>, 4>);
 
 impl<'a> Parts<'a> {
     /// Adds the parts of `key`, and says where they are.
@@ -41,7 +41,7 @@ impl<'a> Parts<'a> {
         Ok(start..self.0.len())
     }
 
-    pub(crate) fn keys(&self) -> SmallVec<[Key<'_>; 4]> {
+    pub(crate) fn keys(&self) -> SmallVec<Key<'_>, 4> {
         self.0.iter().map(Part::key).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Durations and sizes as people write them. Every duration in ratezone is in nanoseconds.
 
+use std::fmt::NumBuffer;
+
 use crate::suggest::quoted;
 use crate::{Error, MAX_COST, Result};
 
@@ -155,11 +157,11 @@ pub fn format_seconds(nanoseconds: u64) -> String {
 
 /// As [`format_seconds`], with no allocation.
 pub fn seconds_text(nanoseconds: u64) -> arrayvec::ArrayString<21> {
-    let (mut text, mut digits) = (arrayvec::ArrayString::new(), itoa::Buffer::new());
-    text.push_str(digits.format(nanoseconds / SECOND));
+    let (mut text, mut digits) = (arrayvec::ArrayString::new(), NumBuffer::new());
+    text.push_str((nanoseconds / SECOND).format_into(&mut digits));
     text.push('.');
     // The second that is added keeps the leading zeros.
-    match digits.format(SECOND + nanoseconds % SECOND)[1..].trim_end_matches('0') {
+    match (SECOND + nanoseconds % SECOND).format_into(&mut digits)[1..].trim_end_matches('0') {
         "" => text.push('0'),
         fraction => text.push_str(fraction),
     }

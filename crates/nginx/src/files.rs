@@ -76,7 +76,7 @@ fn base_of(path: &Path) -> PathBuf {
 fn split_dump(text: &str) -> Vec<(PathBuf, String)> {
     let mut files = Vec::<(PathBuf, String)>::new();
     for line in text.lines() {
-        let heading = line.strip_prefix(DUMP_HEADING).and_then(|rest| rest.strip_suffix(':'));
+        let heading = line.strip_circumfix(DUMP_HEADING, ':');
         match (heading, files.last_mut()) {
             (Some(name), _) => files.push((name.into(), String::new())),
             (None, Some((_, text))) => text.extend([line, "\n"]),

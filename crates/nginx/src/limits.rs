@@ -72,7 +72,7 @@ fn read_zone<'a>(directive: &'a Directive, notes: &mut Notes) -> Result<Zone<'a>
                 let value = value.to_ascii_lowercase();
                 let (count, seconds) = match value.strip_suffix("r/m") {
                     Some(count) => (count, 60),
-                    None => (value.strip_suffix("r/s").unwrap_or(&value), 1),
+                    None => (value.trim_suffix("r/s"), 1),
                 };
                 rate = Some((number("the rate, in r/s or r/m,", count, 1, MAX_NUMBER)?, seconds));
             }

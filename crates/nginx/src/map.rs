@@ -59,10 +59,9 @@ impl<'a> Map<'a> {
                     continue;
                 }
             };
-            let plain = text.strip_prefix('\\').unwrap_or(text);
+            let plain = text.trim_prefix('\\');
             let names = if let Some(regex) = text.strip_prefix('~') {
-                let pattern =
-                    Pattern::new(regex.strip_prefix('*').unwrap_or(regex), regex.starts_with('*'));
+                let pattern = Pattern::new(regex.trim_prefix('*'), regex.starts_with('*'));
                 if let Some(fault) = pattern.fault() {
                     return Err(format!("{} at {} is {fault}", brief(text), entry.place));
                 }
@@ -133,8 +132,7 @@ impl<'a> Map<'a> {
         for &(ref name, result) in &self.entries {
             match (name, runs.last_mut()) {
                 (Name::Exact(text), _) => {
-                    let inner =
-                        text.strip_prefix(&before).and_then(|rest| rest.strip_suffix(&after));
+                    let inner = text.strip_circumfix(&before, &after);
                     if let Some(name) = inner.map(|inner| Name::Exact(inner.to_owned())) {
                         exact.entry((stands_alone(&name), result)).or_default().push(name);
                     }

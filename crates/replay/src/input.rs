@@ -202,7 +202,7 @@ fn trimmed(mut line: &[u8]) -> &[u8] {
     while let [0, rest @ ..] = line {
         line = rest;
     }
-    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii()
+    line.trim_prefix(BYTE_ORDER_MARK).trim_ascii()
 }
 
 struct Counted<R> {
@@ -274,7 +274,7 @@ fn cut(
         }
         // A last carriage return waits for its line feed.
         let searched = &bytes[fresh..filled];
-        let block = match memrchr2(b'\n', b'\r', searched.strip_suffix(b"\r").unwrap_or(searched)) {
+        let block = match memrchr2(b'\n', b'\r', searched.trim_suffix(b"\r")) {
             Some(end) => {
                 let (length, mut next) = (fresh + end + 1, reuse.try_recv().unwrap_or_default());
                 next.resize(BLOCK_BYTES.max(filled - length), 0);

@@ -27,7 +27,7 @@ fn seal(table: &Table, set: usize) -> Attempt<'_> {
     match gate.read() {
         Word::SEALED => Ok(()),
         word if word.is_held() => Err(Setback::Blocked(table.blocker(Target::Gate(set), word))),
-        word => gate.replace(word, Word::SEALED).then_some(()).ok_or(Setback::Conflict),
+        word => gate.replace(word, Word::SEALED).ok_or(Setback::Conflict),
     }
 }
 
@@ -60,10 +60,7 @@ impl Worker {
         let place = table.place(load(&entry.slot.identity));
         let leave = Change::emptying(previous, entry.index, entry.version);
         let commit = |changes: &[Change<'_>], when_locked: &dyn Fn()| {
-            self.lane(lane)
-                .commit(lane, changes, when_locked)
-                .then_some(())
-                .ok_or(Setback::Conflict)
+            self.lane(lane).commit(lane, changes, when_locked).ok_or(Setback::Conflict)
         };
         let tenure = shape.tenure(place.identity, entry.head, now);
         if tenure == Tenure::Recovered || !previous.is_sound(&entry, shape, now) {

@@ -176,7 +176,7 @@ fn a_reader_with_no_lock_never_confirms_a_torn_state() {
         let world = World::with(&[A]);
         let reader = world.spawn(|world| world.read(A));
         assert!(world.add(0, A, 1));
-        assert!(matches!(reader.join().unwrap(), None | Some(10 | 11)));
+        std::assert_matches!(reader.join().unwrap(), None | Some(10 | 11));
     });
 }
 
@@ -233,13 +233,13 @@ fn a_glimpse_of_a_live_journal_confirms_only_a_committed_state_of_that_key() {
         let reader = world.spawn(|world| world.read_past(A));
         // The second transaction overwrites the journal of the first.
         assert!(world.add(0, A, 1) && world.add(0, B, 1));
-        assert!(matches!(reader.join().unwrap(), None | Some(11)));
+        std::assert_matches!(reader.join().unwrap(), None | Some(11));
     });
     check(2, || {
         let world = World::with(&[A, B]);
         let reader = world.spawn(|world| world.read_past(A));
         assert!(world.add_to_both(0, [A, B], 1));
-        assert!(matches!(reader.join().unwrap(), None | Some(10 | 11)));
+        std::assert_matches!(reader.join().unwrap(), None | Some(10 | 11));
     });
 }
 

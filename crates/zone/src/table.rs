@@ -307,7 +307,7 @@ impl Table {
             set = self.second_set(place);
             ways = memory::ways_tagged(self.sets.get(set)?, place.tag());
         }
-        self.hit_at(set * WAYS + std::num::NonZero::new(ways)?.trailing_zeros() as usize, place)
+        self.hit_at(set * WAYS + ways.lowest_one()? as usize, place)
     }
 
     #[inline(always)]
@@ -375,7 +375,7 @@ impl Table {
                 .unwrap_or(0)
                 .saturating_add(interval)
         };
-        let taken = counter.fetch_update(Relaxed, Relaxed, |back_at| {
+        let taken = counter.try_update(Relaxed, Relaxed, |back_at| {
             (owed(back_at) <= most).then(|| now.saturating_add(owed(back_at)))
         });
         taken.err().map(|back_at| owed(back_at) - most)

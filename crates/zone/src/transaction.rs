@@ -310,7 +310,7 @@ impl Worker {
                     if let Some(wish) = &cell.wish
                         && self.ask_for_mark(zone, cell.identity, *wish, now)
                     {
-                        unmarked = Some(index).filter(|_| !sites.waives_marks);
+                        unmarked = (!sites.waives_marks).then_some(index);
                     }
                 }
             }

@@ -25,10 +25,9 @@ impl Table {
     pub(crate) fn watch(&self, identity: Identity, head: Head, now: Now) {
         let until = Role::of(identity).in_force_until(head);
         if until > now.earliest {
-            let raised = |word: u64| {
-                Some((word & !KEYS).max(until & !KEYS) | word & KEYS | bit_of(identity))
-            };
-            let _ = self.watched.fetch_update(Relaxed, Relaxed, raised);
+            let raised =
+                |word: u64| (word & !KEYS).max(until & !KEYS) | word & KEYS | bit_of(identity);
+            self.watched.update(Relaxed, Relaxed, raised);
         }
     }
 

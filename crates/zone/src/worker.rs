@@ -201,7 +201,9 @@ impl Worker {
 
     #[inline(always)]
     pub(crate) fn now_unless_review(&mut self) -> Option<Now> {
-        Some(self.now()).filter(|_| !self.clock.is_review_due)
+        // Reading the clock is what makes a review due.
+        let now = self.now();
+        (!self.clock.is_review_due).then_some(now)
     }
 
     /// Runs `action` with a lane, unless every lane is in use just now.

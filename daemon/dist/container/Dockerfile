@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f daemon/dist/container/Dockerfile -t ratezone:0.1.0 .
 
-FROM rust:1-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked -p ratezone-daemon

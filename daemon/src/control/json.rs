@@ -1,6 +1,7 @@
 //! Decisions and orders as JSON.
 
 use std::fmt;
+use std::fmt::NumBuffer;
 use std::time::Duration;
 
 use arrayvec::ArrayString;
@@ -24,12 +25,12 @@ impl fmt::Display for Json<'_> {
         let Decision { outcome, allowed, limit, remaining, zone, reason, would_deny, .. } = *self.0;
         // A hold that took nothing has no zone.
         let zone = Some(zone).filter(|zone| !zone.is_empty());
-        let mut digits = itoa::Buffer::new();
+        let mut digits = NumBuffer::new();
         let mut object = Object(ArrayString::new());
         object.word("{\"outcome\":", Some(outcome.as_str()));
         object.value(",\"allowed\":", Some(if allowed { "true" } else { "false" }));
-        object.value(",\"limit\":", Some(digits.format(limit)));
-        object.value(",\"remaining\":", Some(digits.format(remaining)));
+        object.value(",\"limit\":", Some(limit.format_into(&mut digits)));
+        object.value(",\"remaining\":", Some(remaining.format_into(&mut digits)));
         object.value(",\"retry_after\":", self.0.retry_after.map(seconds).as_deref());
         object.value(",\"reset_after\":", Some(&seconds(self.0.reset_after)));
         object.value(",\"delay\":", Some(&seconds(self.0.delay)));
@@ -37,7 +38,10 @@ impl fmt::Display for Json<'_> {
         object.word(",\"reason\":", Some(reason.as_str()));
         object.word(",\"color\":", self.0.color.map(Color::as_str));
         object.value(",\"would_deny\":", Some(if would_deny { "true" } else { "false" }));
-        object.value(",\"threshold\":", self.0.threshold.map(|percent| digits.format(percent)));
+        object.value(
+            ",\"threshold\":",
+            self.0.threshold.map(|it| u64::from(it).format_into(&mut digits)),
+        );
         object.0.push('}');
         formatter.write_str(&object.0)
     }

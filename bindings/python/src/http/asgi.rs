@@ -21,7 +21,7 @@ pub(super) fn with_request<T>(
     let py = scope.py();
     let mut lines = Lines::new();
     gather_headers(scope, rules, &mut lines)?;
-    let mut headers: SmallVec<[Header<'_>; 8]> =
+    let mut headers: SmallVec<Header<'_>, 8> =
         lines.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let peer = true_peer(scope, &mut headers)?;
 
@@ -52,7 +52,7 @@ fn whole_path<'a>(root: &[u8], path: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
     }
 }
 
-type Lines<'py> = SmallVec<[(Bound<'py, PyBytes>, Bound<'py, PyBytes>); 8]>;
+type Lines<'py> = SmallVec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>), 8>;
 
 /// Adds the header lines that `rules` read.
 fn gather_headers<'py>(

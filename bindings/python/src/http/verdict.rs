@@ -106,7 +106,7 @@ impl Verdict {
     /// The headers for a response whose status is `status`.
     #[pyo3(signature = (status, /))]
     fn _headers<'py>(&self, py: Python<'py>, status: u16) -> PyResult<Bound<'py, PyList>> {
-        let mut lines = smallvec::SmallVec::<[_; 6]>::new();
+        let mut lines = smallvec::SmallVec::<_, 6>::new();
         self.verdict.if_open(py, |verdict| {
             verdict.headers(status, |name, value| lines.push((name, PyString::new(py, value))));
         });
@@ -124,7 +124,7 @@ impl Verdict {
             Some(headers) if !headers.is_none() => bytecode::list(&headers)?,
             _ => PyList::empty(py),
         };
-        let mut lines = smallvec::SmallVec::<[_; 6]>::new();
+        let mut lines = smallvec::SmallVec::<_, 6>::new();
         self.verdict.if_open(py, |verdict| {
             verdict.headers(status, |name, it| lines.push((name, PyBytes::new(py, it.as_bytes()))));
         });

@@ -41,14 +41,14 @@ pub(super) fn with_request<T>(
     action: impl FnOnce(Request<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
     let py = environ.py();
-    let mut found = SmallVec::<[_; 8]>::new();
+    let mut found = SmallVec::<_, 8>::new();
     for (name, key) in rules.header_names().iter().zip(&*keys.of(py, rules)) {
         found.extend(environ.get_item(key)?.map(|value| (name.as_bytes(), value)));
     }
-    let values: SmallVec<[_; 8]> = found.iter().map(|line| latin1(Some(&line.1))).collect();
+    let values: SmallVec<_, 8> = found.iter().map(|line| latin1(Some(&line.1))).collect();
     let lines = found.iter().zip(&values).map(|(line, value)| (line.0, &**value));
     // A server may give an absent `Content-Length` as empty.
-    let headers: SmallVec<[Header<'_>; 8]> = lines.filter(|line| !line.1.is_empty()).collect();
+    let headers: SmallVec<Header<'_>, 8> = lines.filter(|line| !line.1.is_empty()).collect();
 
     let method = environ.get_item(intern!(py, "REQUEST_METHOD"))?;
     let root = environ.get_item(intern!(py, "SCRIPT_NAME"))?;

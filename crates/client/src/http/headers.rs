@@ -1,5 +1,6 @@
 //! The header fields that tell a client of its limit.
 
+use std::fmt::NumBuffer;
 use std::time::{Duration, SystemTime};
 
 use arrayvec::ArrayString;
@@ -122,7 +123,7 @@ impl Verdict {
         let Some(decision) = &self.decision else { return };
         let retry_after = self.retry_after();
         if let Some(seconds) = retry_after {
-            add(HeaderName::RetryAfter, itoa::Buffer::new().format(seconds));
+            add(HeaderName::RetryAfter, seconds.format_into(&mut NumBuffer::new()));
         }
         // A client that heeded the fields on a redirect might not follow it.
         let Some(policy) = self.policy.filter(|_| status / 100 != 3) else { return };
@@ -131,10 +132,10 @@ impl Verdict {
             // Draft 12 calls them `a` and `w`, and those before it `r` and `t`. Each ignores the rest.
             let mut item = Item::named(decision.zone);
             let name = item.0.len();
-            let mut digits = [itoa::Buffer::new(); 3];
+            let mut digits = [const { NumBuffer::new() }; 3];
             let [remaining, seconds, other] = &mut digits;
-            let remaining = remaining.format(decision.remaining.min(MAX_INTEGER));
-            let seconds = seconds.format(window.min(MAX_INTEGER));
+            let remaining = decision.remaining.min(MAX_INTEGER).format_into(remaining);
+            let seconds = window.min(MAX_INTEGER).format_into(seconds);
             for (available, until) in [(";a=", ";w="), (";r=", ";t=")] {
                 item.parameter(available, remaining);
                 if !policy.is_concurrency {
@@ -143,11 +144,11 @@ impl Verdict {
             }
             add(HeaderName::RateLimit, &item.0);
             item.0.truncate(name);
-            item.parameter(";q=", other.format(decision.limit.min(MAX_INTEGER)));
+            item.parameter(";q=", decision.limit.min(MAX_INTEGER).format_into(other));
             if policy.is_concurrency {
                 item.parameter(";qu=", "\"concurrent-requests\"");
             } else if policy.window > 0 {
-                item.parameter(";w=", other.format(policy.window));
+                item.parameter(";w=", policy.window.format_into(other));
             }
             add(HeaderName::RateLimitPolicy, &item.0);
         }
@@ -155,10 +156,10 @@ impl Verdict {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let wait = decision.retry_after.filter(|_| !decision.allowed);
             let reset = whole_seconds(now.saturating_add(wait.unwrap_or(decision.reset_after)));
-            let mut digits = itoa::Buffer::new();
-            add(HeaderName::XRateLimitLimit, digits.format(decision.limit));
-            add(HeaderName::XRateLimitRemaining, digits.format(decision.remaining));
-            add(HeaderName::XRateLimitReset, digits.format(reset));
+            let mut digits = NumBuffer::new();
+            add(HeaderName::XRateLimitLimit, decision.limit.format_into(&mut digits));
+            add(HeaderName::XRateLimitRemaining, decision.remaining.format_into(&mut digits));
+            add(HeaderName::XRateLimitReset, reset.format_into(&mut digits));
         }
     }
 

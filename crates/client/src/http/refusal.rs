@@ -1,5 +1,7 @@
 //! The response to a request that is refused. Nothing of the request is repeated in it.
 
+use std::fmt::NumBuffer;
+
 use super::{HeaderName, Verdict};
 use crate::Reason;
 
@@ -51,7 +53,7 @@ impl Verdict {
         let mut headers = Vec::with_capacity(HeaderName::ALL.len());
         headers.extend([
             (HeaderName::ContentType, content_type.to_owned()),
-            (HeaderName::ContentLength, itoa::Buffer::new().format(body.len()).to_owned()),
+            (HeaderName::ContentLength, body.len().format_into(&mut NumBuffer::new()).to_owned()),
             (HeaderName::CacheControl, "no-store".to_owned()),
         ]);
         self.headers(status, |name, value| headers.push((name, value.to_owned())));
@@ -68,10 +70,10 @@ impl Verdict {
             _ if is_our_fault(reason) => ("temporary-reduced-capacity", "The service is busy"),
             _ => ("quota-exceeded", "Too many requests"),
         };
-        let [mut wait, mut code] = [itoa::Buffer::new(); 2];
+        let (mut wait, mut code) = (NumBuffer::new(), NumBuffer::new());
         let detail: &[&str] = match (self.retry_after(), reason) {
             (Some(1), _) => &["Try again in 1 second."],
-            (Some(seconds), _) => &["Try again in ", wait.format(seconds), " seconds."],
+            (Some(seconds), _) => &["Try again in ", seconds.format_into(&mut wait), " seconds."],
             (None, Reason::NeverFits) => &["The request is larger than the limit allows."],
             (None, _) => &["Waiting will not help."],
         };
@@ -87,7 +89,7 @@ impl Verdict {
             return ("text/html; charset=utf-8", body);
         }
         add(&[r#"{"type":""#, PROBLEM_TYPES, kind, r#"","title":""#, title]);
-        add(&[r#"","status":"#, code.format(status), r#","detail":""#]);
+        add(&[r#"","status":"#, status.format_into(&mut code), r#","detail":""#]);
         add(detail);
         add(&[r#"","violated-policies":[""#, zone, "\"]}\n"]);
         ("application/problem+json", body)

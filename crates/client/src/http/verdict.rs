@@ -28,7 +28,7 @@ pub(super) struct Place(Arc<AtomicU32>);
 
 impl Place {
     pub(super) fn take(held: &Arc<AtomicU32>, most: u32) -> Option<Self> {
-        let taken = held.fetch_update(Relaxed, Relaxed, |count| (count < most).then(|| count + 1));
+        let taken = held.try_update(Relaxed, Relaxed, |count| (count < most).then(|| count + 1));
         taken.ok().map(|_| Self(held.clone()))
     }
 }

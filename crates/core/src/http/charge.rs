@@ -44,8 +44,8 @@ struct Draft<'a> {
 /// The charges of one request, as they are gathered.
 #[derive(Default)]
 pub(super) struct Charges<'a> {
-    parts: SmallVec<[Part<'a>; 8]>,
-    drafts: SmallVec<[Draft<'a>; 4]>,
+    parts: SmallVec<Part<'a>, 8>,
+    drafts: SmallVec<Draft<'a>, 4>,
 }
 
 /// What a charge is made from.
@@ -108,14 +108,14 @@ impl<'a> Charges<'a> {
 
     #[inline]
     pub(super) fn with<T>(&self, then: impl FnOnce(&[Charge<'_>]) -> T) -> T {
-        let mut keys = SmallVec::<[Key<'_>; 8]>::new();
+        let mut keys = SmallVec::<Key<'_>, 8>::new();
         for part in &self.parts {
             keys.push(match part {
                 Part::Address(address) => Key::Ip(*address),
                 Part::Text(text) => Key::Text(text),
             });
         }
-        let mut charges = SmallVec::<[Charge<'_>; 4]>::new();
+        let mut charges = SmallVec::<Charge<'_>, 4>::new();
         for &Draft { ref parts, call, rule, limit } in &self.drafts {
             let key = match &keys[parts.clone()] {
                 [only] => *only,

@@ -96,5 +96,5 @@ pub(super) fn split_pair(pair: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 pub(super) fn unquoted(value: &[u8]) -> &[u8] {
-    value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value)
+    value.strip_circumfix(b"\"", b"\"").unwrap_or(value)
 }

@@ -120,7 +120,7 @@ impl Matcher {
             regexes: &self.regexes,
             networks: &set.networks,
         };
-        let mut rules = SmallVec::<[usize; 8]>::new();
+        let mut rules = SmallVec::<usize, 8>::new();
         self.select(&subject, &target.readings, &mut rules);
 
         let source =
@@ -147,12 +147,7 @@ impl Matcher {
     }
 
     /// A rule outside a group also applies if it matches one of the path's other `readings`.
-    fn select(
-        &self,
-        subject: &Subject<'_>,
-        readings: &[Vec<u8>],
-        found: &mut SmallVec<[usize; 8]>,
-    ) {
+    fn select(&self, subject: &Subject<'_>, readings: &[Vec<u8>], found: &mut SmallVec<usize, 8>) {
         let matches = |index: usize, subject: &Subject<'_>| {
             let Rule { condition, when, except, .. } = &self.set.rules[index];
             subject.meets(condition) && subject.is_selected(when, except)

@@ -127,5 +127,5 @@ fn bare_host(host: &[u8]) -> &[u8] {
         _ => host.iter().position(|&byte| byte == b':' || byte == b','),
     };
     let host = &host[..end.unwrap_or(host.len())];
-    host.strip_suffix(b".").unwrap_or(host)
+    host.trim_suffix(b".")
 }

@@ -47,5 +47,5 @@ pub(super) fn simply_folded<'a>(
     let has_ends = first <= b' ' || last <= b' ' || (mailbox && last == b'.');
     let is_simple = !room.iter().fold(has_ends, |any, &byte| any | is_odd(byte));
     room.make_ascii_lowercase();
-    Some(&room[..name.len()]).filter(|_| is_simple)
+    is_simple.then_some(&room[..name.len()])
 }

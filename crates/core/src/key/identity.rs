@@ -11,7 +11,7 @@
 //! | 40 to 127 | not a key: see `role` |
 //! | 128 and up | a digest |
 
-use std::fmt::Write;
+use std::fmt::{NumBuffer, Write};
 use std::hash::Hasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -134,8 +134,12 @@ impl Identifier {
                     KeyKind::Ip => tidy_address(text).map(|address| self.address(address)),
                 }
             }
-            (&Key::Unsigned(it), Some(KeyKind::Text)) => number(itoa::Buffer::new().format(it)),
-            (&Key::Signed(it), Some(KeyKind::Text)) => number(itoa::Buffer::new().format(it)),
+            (&Key::Unsigned(it), Some(KeyKind::Text)) => {
+                number(it.format_into(&mut NumBuffer::new()))
+            }
+            (&Key::Signed(it), Some(KeyKind::Text)) => {
+                number(it.format_into(&mut NumBuffer::new()))
+            }
             _ => self.short_identity(key),
         };
         match common {
@@ -261,8 +265,8 @@ impl Identifier {
                 })
             }
             Key::Text(text) => then(&[text]),
-            Key::Unsigned(number) => then(&[itoa::Buffer::new().format(number).as_bytes()]),
-            Key::Signed(number) => then(&[itoa::Buffer::new().format(number).as_bytes()]),
+            Key::Unsigned(number) => then(&[number.format_into(&mut NumBuffer::new()).as_bytes()]),
+            Key::Signed(number) => then(&[number.format_into(&mut NumBuffer::new()).as_bytes()]),
             Key::Ip(address) => {
                 let mut text = ArrayString::<48>::new();
                 write!(text, "{}", self.network(address.to_canonical())).expect("it is shorter");

@@ -70,7 +70,7 @@ impl<L: Ledger> Desk<'_, L> {
                     failures,
                     for_everyone: failures >= rules.max_failures,
                 });
-                Some(write).filter(|_| !self.lacks_room(item.usage))
+                (!self.lacks_room(item.usage)).then_some(write)
             }
         };
         // An account that has failed more than once outlasts a flood of names that have not.

@@ -1,6 +1,6 @@
 //! An item of a frame: a zone, a key and a call's arguments.
 
-use std::fmt::Write;
+use std::fmt::{NumBuffer, Write};
 use std::net::IpAddr;
 use std::num::NonZeroU64;
 
@@ -138,8 +138,8 @@ fn encode_part(out: &mut Vec<u8>, part: Key<'_>) {
         Key::Text(text) => bytes(TEXT, text),
         Key::Ip(IpAddr::V4(address)) => bytes(IP, &address.octets()),
         Key::Ip(IpAddr::V6(address)) => bytes(IP, &address.octets()),
-        Key::Unsigned(number) => bytes(TEXT, itoa::Buffer::new().format(number).as_bytes()),
-        Key::Signed(number) => bytes(TEXT, itoa::Buffer::new().format(number).as_bytes()),
+        Key::Unsigned(number) => bytes(TEXT, number.format_into(&mut NumBuffer::new()).as_bytes()),
+        Key::Signed(number) => bytes(TEXT, number.format_into(&mut NumBuffer::new()).as_bytes()),
         Key::Digest(identity) => bytes(DIGEST, identity.map(u64::to_le_bytes).as_flattened()),
         Key::Parts(_) => unreachable!("Key::parts refuses nested parts"),
     }

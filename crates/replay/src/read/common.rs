@@ -4,6 +4,8 @@
 //! [prefix] [host[:port]] address ident user [time] "request" status bytes "referer" "agent" more...
 //! ```
 
+use std::fmt::NumBuffer;
+
 use memchr::{memchr, memchr_iter};
 
 use super::fields::{ADDRESS, Fields, HOST, REQUEST, Slot, TOKEN, USER};
@@ -160,7 +162,7 @@ impl Common {
             // The line has its own time, address and request, whatever else goes by those names.
             let named = named.filter(|&(slot, rank)| rank == 0 || matches!(slot, HOST | TOKEN..));
             let numbered = (place > 0 && fields.has_mappings())
-                .then(|| fields.use_of(itoa::Buffer::new().format(place).as_bytes()).fills);
+                .then(|| fields.use_of(place.format_into(&mut NumBuffer::new()).as_bytes()).fills);
             for slot in [usual.map(|slot| (slot, BY_PLACE - 1)), named, numbered.flatten()] {
                 slot.into_iter().for_each(|slot| values.offer(line, slot, value));
             }

@@ -1,6 +1,6 @@
 //! The page's charts. They are boxes sized in percent, so they fit any width and need no script.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use ratezone_core::units::{DAY, SECOND};
 
 use crate::shown::{grouped, utc};
@@ -20,7 +20,7 @@ fn share(part: u64, whole: u64) -> String {
 }
 
 /// Stacked columns, each with a label for the axis and a longer one for its tooltip.
-fn columns(title: &str, columns: &[(String, String, Counts)]) -> Markup {
+fn columns(title: &str, columns: &[(String, String, Counts)]) -> Html {
     let top = ceiling(columns.iter().map(|column| column.2.all).max().unwrap_or(0));
     let every = if columns.len() <= 8 { 1 } else { columns.len().div_ceil(LABELS) };
     html! {
@@ -49,7 +49,7 @@ fn columns(title: &str, columns: &[(String, String, Counts)]) -> Markup {
     }
 }
 
-pub(super) fn timeline(Timeline { start, step, steps }: &Timeline) -> Markup {
+pub(super) fn timeline(Timeline { start, step, steps }: &Timeline) -> Html {
     let format = match *step {
         _ if step * steps.len() as u64 > 300 * DAY => "%F",
         DAY.. => "%b %-d",
@@ -72,7 +72,7 @@ pub(super) fn timeline(Timeline { start, step, steps }: &Timeline) -> Markup {
 }
 
 /// Clients by how many requests they made: 1, 2 to 3, 4 to 7 and so on.
-pub(super) fn sizes(sizes: &[Counts]) -> Markup {
+pub(super) fn sizes(sizes: &[Counts]) -> Html {
     let column = |(index, &counts): (u32, _)| match 1u64 << index {
         1 => ("1".to_owned(), "1 request".to_owned(), counts),
         least => {
@@ -95,7 +95,7 @@ pub(super) struct Bar {
 }
 
 /// Bars of what was refused and delayed, to the scale of the longest.
-pub(super) fn bars(title: &str, bars: &[Bar]) -> Markup {
+pub(super) fn bars(title: &str, bars: &[Bar]) -> Html {
     let most = bars.iter().map(|bar| bar.counts.delayed + bar.counts.refused).max().unwrap_or(0);
     html! {
         figure {

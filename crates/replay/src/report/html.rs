@@ -1,6 +1,6 @@
 //! The report as one page, which loads nothing and runs nothing. The templates escape every value.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::charts::{self, Bar};
 use super::tables::Table;
@@ -11,7 +11,7 @@ use crate::tally::Counts;
 const STYLE: &str = include_str!("page.css");
 
 impl Table {
-    fn html(&self) -> Markup {
+    fn html(&self) -> Html {
         html! {
             .scroll { table {
                 thead { tr { @for (name, is_number) in &self.columns { th.number[*is_number] { (name) } } } }
@@ -40,7 +40,7 @@ impl Report {
                     meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     title { "Replay of " (files) }
-                    style { (PreEscaped(STYLE)) }
+                    style { (Html::from_already_escaped_const(STYLE)) }
                 }
                 body {
                     header {
@@ -58,7 +58,7 @@ impl Report {
         page.into_string()
     }
 
-    fn overview(&self) -> Markup {
+    fn overview(&self) -> Html {
         let (requests, clients, touched) =
             (self.total.requests, self.total.clients, self.total.touched);
         let passed = requests.all - requests.delayed - requests.refused;
@@ -86,7 +86,7 @@ impl Report {
         }
     }
 
-    fn comparison(&self) -> Markup {
+    fn comparison(&self) -> Html {
         let bars = |counts: fn(&Compared) -> Counts| -> Vec<Bar> {
             let bar = |compared: &Compared| {
                 let (label, counts) = (compared.key.to_owned(), counts(compared));
@@ -111,7 +111,7 @@ impl Report {
         }
     }
 
-    fn unreadable_lines(&self) -> Markup {
+    fn unreadable_lines(&self) -> Html {
         html! {
             section {
                 h2 { (self.unreadable_heading()) }
@@ -124,7 +124,7 @@ impl Report {
     }
 }
 
-fn suggestions(suggested: &Suggested) -> Markup {
+fn suggestions(suggested: &Suggested) -> Html {
     html! {
         section {
             h2 { (suggested.heading()) }
@@ -151,7 +151,7 @@ fn suggestions(suggested: &Suggested) -> Markup {
     }
 }
 
-fn rule(rule: &RuleReport) -> Markup {
+fn rule(rule: &RuleReport) -> Html {
     let (requests, clients) = (rule.effect.requests.all, rule.effect.clients.all);
     html! {
         section {

@@ -95,7 +95,7 @@ impl MarkFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|error| self.failure(error))?,
         };
-        let (mut rest, mut marks) = (bytes.strip_prefix(PREFIX).unwrap_or(&bytes), Vec::new());
+        let (mut rest, mut marks) = (bytes.trim_prefix(PREFIX), Vec::new());
         let mut skipped = 0;
         while !rest.is_empty() {
             // Damage costs only its own batch: the next is found again by its checksum.

@@ -54,8 +54,7 @@ pub(in crate::control) fn read_part(argument: &OsString) -> Result<Vec<u8>> {
     // Past the limit and a line ending, so that a key that is too long is refused, not cut.
     let mut input = std::io::stdin().take(MAX_KEY_BYTES as u64 + 3);
     input.read_to_end(&mut part).map_err(|error| Error::io("cannot read the key", error))?;
-    let line =
-        part.strip_suffix(b"\n").map_or(&part[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
+    let line = part.strip_suffix(b"\n").map_or(&part[..], |line| line.trim_suffix(b"\r"));
     Ok(line.to_vec())
 }
 

@@ -32,7 +32,7 @@ pub(super) fn check(exchange: &mut Exchange<'_>) -> Served {
 
 fn decide(exchange: &Exchange<'_>) -> Result<Option<String>> {
     let body = &*exchange.request.body;
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = body.trim_prefix("\u{feff}".as_bytes());
     let line: Line<'_> = serde_json::from_slice(body).map_err(|error| {
         let example = r#"{"zone": "api", "key": "user:42"}"#;
         Error::argument(format!("the body is not a call such as {example}: {error}"))

@@ -3,6 +3,7 @@
 //! Each proxy adds its own peer to `X-Forwarded-For`. That last entry is taken off again and stands
 //! for the peer, so `trusted_proxies` means here just what it means to the middleware.
 
+use std::fmt::NumBuffer;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
@@ -133,7 +134,7 @@ pub(super) fn refuse_for_nginx(response: &mut Response<'_>, status: u16, kind: &
 }
 
 fn finish_for_nginx(response: &mut Response<'_>, status: u16, content_type: &str, body: &str) {
-    response.header("Ratezone-Status", itoa::Buffer::new().format(status));
+    response.header("Ratezone-Status", status.format_into(&mut NumBuffer::new()));
     response.header("Ratezone-Type", content_type);
     response.header_of_lines("Ratezone-Body", body);
     response.finish("");

@@ -1,6 +1,7 @@
 //! Requests from bytes, and responses to bytes. There is no I/O here.
 
 use std::borrow::Cow;
+use std::fmt::NumBuffer;
 use std::mem::MaybeUninit;
 
 use httparse::Status;
@@ -144,8 +145,8 @@ impl Response<'_> {
             431 => "Request Header Fields Too Large",
             other => Refusal::phrase(other),
         };
-        let mut digits = itoa::Buffer::new();
-        self.push(&["HTTP/1.1 ", digits.format(status), " ", phrase, "\r\n"]);
+        let mut digits = NumBuffer::new();
+        self.push(&["HTTP/1.1 ", status.format_into(&mut digits), " ", phrase, "\r\n"]);
     }
 
     #[inline]
@@ -166,7 +167,7 @@ impl Response<'_> {
             Ending::StaysOnRequest => self.header("Connection", "keep-alive"),
             Ending::Closes => self.header("Connection", "close"),
         }
-        self.header("Content-Length", itoa::Buffer::new().format(body.len()));
+        self.header("Content-Length", body.len().format_into(&mut NumBuffer::new()));
         self.push(&["\r\n", if self.omits_body { "" } else { body }]);
     }
 

@@ -120,7 +120,7 @@ impl Arguments {
 
 fn read_token() -> Result<Vec<u8>> {
     let line = read_part(&OsString::from("-"))?;
-    match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
+    match line.trim_prefix("\u{feff}".as_bytes()).trim_ascii() {
         [] => Err(Error::argument("there is no token on standard input")),
         token => Ok(token.to_vec()),
     }
