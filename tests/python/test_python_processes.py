@@ -99,13 +99,9 @@ def test_racing_embedded_starts_share_one_limit_that_ratectl_reads(scratch, rate
 
 
 def test_c_python_and_rust_racing_on_one_key_pass_exactly_the_limit(daemon, scratch):
-    # rustc needs the library and its dependencies to come from one build.
-    subprocess.run(["cargo", "build", "--quiet", "--locked"], cwd=ROOT, check=True)
-    c, rust = scratch / "c", scratch / "rust"
+    c, rust = scratch / "c", BINARIES / "test-racer"
     linking = [f"-L{BINARIES}", "-lratezone", f"-Wl,-rpath,{BINARIES}"]
     subprocess.run(["cc", "-Iinclude", "tests/c/racer.c", *linking, "-o", c], cwd=ROOT, check=True)
-    crate = [f"--extern=ratezone={BINARIES}/libratezone.rlib", f"-Ldependency={BINARIES}/deps"]
-    subprocess.run(["rustc", "--edition=2024", HERE / "racer.rs", *crate, "-o", rust], check=True)
 
     # Above what any two languages ask for, so that each must have had its share.
     limit, calls = 260_000, {"shared": 100_000, "socket": 3000}

@@ -1,7 +1,6 @@
 //! Decisions and orders as JSON.
 
-use std::fmt;
-use std::fmt::NumBuffer;
+use std::fmt::{self, NumBuffer};
 use std::time::Duration;
 
 use arrayvec::ArrayString;

@@ -1,9 +1,9 @@
-//! `racer DIRECTORY TRANSPORT ZONE KEY CALLS`, which does what tests/c/racer.c does.
+//! `test-racer DIRECTORY TRANSPORT ZONE KEY CALLS`, which does what tests/c/racer.c does.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [directory, transport, zone, key, calls] = &arguments[..] else {
-        return Err("usage: racer DIRECTORY TRANSPORT ZONE KEY CALLS".into());
+        return Err("usage: test-racer DIRECTORY TRANSPORT ZONE KEY CALLS".into());
     };
     let limiter = ratezone::Limiter::connect(Some(directory.as_ref()), transport.parse()?)?;
     let zone = limiter.zone(zone)?;
