@@ -11,6 +11,7 @@ mod forks;
 mod fuzz;
 mod guarantees;
 mod guards;
+mod mapping;
 mod outages;
 mod races;
 mod resizes;
