@@ -165,7 +165,7 @@ impl Table {
         );
         let (filling, rest) = keys.split_at(400_000);
         fill(filling, |key| zone.allow(key).expect("a valid key"));
-        let unused = std::cell::RefCell::new(rest.chunks(200_000));
+        let unused = std::cell::RefCell::new(rest.chunks(120_000));
         let fresh = || unused.borrow_mut().next().expect("there are keys for every round");
         let time = |call: &dyn Fn(&String) -> bool| {
             let (keys, start) = (fresh(), Instant::now());

@@ -7,22 +7,27 @@ use std::time::Instant;
 use ratezone::{Config, Limiter};
 use tempfile::TempDir;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 
 /// A limit that no benchmark reaches.
 pub const GENEROUS: &str = r#"rate = "1000000000/s""#;
 
-/// The median result of each contender.
+/// The median result of each contender, once each round is brought to the pace of the median round.
+/// A busy host slows whole rounds, and plain medians could then come from rounds that differ.
 pub fn medians<const N: usize>(contenders: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
-    let mut results = [(); N].map(|()| Vec::new());
-    // Each round starts with the next contender.
-    for index in (0..ROUNDS).flat_map(|round| (0..N).map(move |turn| (turn + round) % N)) {
-        results[index].push(contenders[index]());
+    let mut rounds = [[0.0; N]; ROUNDS];
+    for (round, results) in rounds.iter_mut().enumerate() {
+        // Each round starts with the next contender.
+        for index in (round..round + N).map(|turn| turn % N) {
+            results[index] = contenders[index]();
+        }
     }
-    results.map(|mut rounds| {
-        rounds.sort_by(f64::total_cmp);
-        rounds[ROUNDS / 2]
-    })
+    let median = |mut figures: [f64; ROUNDS]| {
+        figures.sort_by(f64::total_cmp);
+        figures[ROUNDS / 2]
+    };
+    let pace = median(rounds.map(|round| geometric_mean(&round)));
+    std::array::from_fn(|it| pace * median(rounds.map(|round| round[it] / geometric_mean(&round))))
 }
 
 pub fn geometric_mean(ratios: &[f64]) -> f64 {
@@ -37,7 +42,7 @@ pub fn time_calls<K: Sync>(
     expected: bool,
     call: impl Fn(&K) -> bool + Sync,
 ) -> f64 {
-    let calls = keys.len().max(400_000);
+    let calls = keys.len().max(200_000);
     let barrier = Barrier::new(workers);
     let work = |worker: usize| {
         let mut next = keys.len() * worker / workers;
