@@ -115,7 +115,8 @@ def test_the_example_service(scratch):
 
 
 def test_cargo_install_from_git(scratch):
-    shell(BY_CARGO, CARGO_INSTALL_ROOT=str(scratch))
+    # In our target directory, cargo would take the working tree's build for that of the commit.
+    shell(BY_CARGO, CARGO_INSTALL_ROOT=str(scratch), CARGO_TARGET_DIR=str(scratch / "target"))
     do_the_main_job(scratch / "bin", scratch)
 
 
